@@ -1,0 +1,1 @@
+"""Where frames come from: bags, corruptions and the simulated drive."""

@@ -1,0 +1,44 @@
+"""Geometry of (x, y, z, length, width, height, yaw) boxes."""
+
+import cv2
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+SIGNS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, 1), (1, -1), (-1, -1), (-1, 1))])
+EDGES = np.array([edge for i in range(4) for edge in ((i, (i + 1) % 4), (i + 4, (i + 1) % 4 + 4), (i, i + 4))])
+
+
+def turn(yaw: float) -> NDArray:
+    """The 3 x 3 rotation about z."""
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+
+
+def corners(box: NDArray) -> NDArray:
+    """(8, 3): the bottom four and then the top four, each starting with the front two."""
+    return (SIGNS * box[3:6] / 2) @ turn(box[6]).T + box[:3]
+
+
+def footprint_iou(a: NDArray, b: NDArray) -> float:
+    first, second = (corners(box)[:4, :2].astype(np.float32) for box in (a, b))
+    overlap = cv2.intersectConvexConvex(first, second)[0]
+    return float(overlap / (a[3] * a[4] + b[3] * b[4] - overlap))
+
+
+@numba.njit(cache=True, nogil=True)
+def containing_box(points: NDArray, boxes: NDArray, margin_m: float) -> NDArray:
+    """For each of (N, 3) points, the index of a box that holds it, or -1. The road under a box is not held."""
+    owner = np.full(len(points), -1, np.int32)
+    for index in range(len(boxes)):
+        x, y, z, length, width, height, yaw = boxes[index]
+        cos, sin = np.cos(yaw), np.sin(yaw)
+        for i in range(len(points)):
+            dx, dy = points[i, 0] - x, points[i, 1] - y
+            if (
+                abs(dx * cos + dy * sin) < length / 2 + margin_m
+                and abs(dy * cos - dx * sin) < width / 2 + margin_m
+                and 0.1 - height / 2 < points[i, 2] - z < height / 2 + margin_m
+            ):
+                owner[i] = index
+    return owner

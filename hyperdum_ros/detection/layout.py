@@ -1,0 +1,40 @@
+"""The sizes and channel orders on which the task and the network agree."""
+
+from dataclasses import dataclass
+
+RASTER_CHANNELS = 16
+HEAD_STRIDE = 2  # raster cells to one cell of the fused map
+STRIP_STRIDE = 8  # strip pixels to one camera feature
+DEPTH_BINS = 24
+
+# The head's channels.
+HEAT = 0
+OFFSET = slice(1, 3)  # from the cell's centre to the box's, in metres
+Z = 3
+LOG_SIZE = slice(4, 7)
+AXIS = slice(7, 9)  # cos and sin of twice the yaw: exact even where front and back look alike
+HEADING = slice(9, 11)  # cos and sin of the yaw: only chooses between the axis's two ends
+LOG_SPREAD = slice(11, 13)  # Laplace scale of the centre, along and across the box
+CLASSES = 13  # logits from here on
+
+
+@dataclass(frozen=True)
+class Layout:
+    classes: tuple[str, ...] = ("car", "truck", "pedestrian", "cyclist")
+    cell_m: float = 0.4
+    cells: int = 256  # a side of the raster, centred on the base frame
+    strip_width: int = 384
+    strip_height: int = 96
+
+    @property
+    def range_m(self) -> float:
+        return self.cell_m * self.cells / 2
+
+    @property
+    def head_cell_m(self) -> float:
+        return self.cell_m * HEAD_STRIDE
+
+    @property
+    def feature_size(self) -> tuple[int, int]:
+        """Rows and columns of one camera's features."""
+        return self.strip_height // STRIP_STRIDE, self.strip_width // STRIP_STRIDE

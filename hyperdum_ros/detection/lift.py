@@ -1,0 +1,40 @@
+"""Which camera feature each bird's-eye cell reads. As a table, the lift costs the same for any number of cameras."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.detection.layout import DEPTH_BINS, Layout
+from hyperdum_ros.detection.strips import View
+
+HEIGHT_M = 0.9  # above the base frame: the middle of a car or a person
+NEAR_M, FAR_M = 2.0, 64.0
+
+
+def depth_bin(range_m: NDArray, view: View) -> NDArray:
+    """Bins are even in log range, scaled so that an object of one height in pixels has one bin in every camera."""
+    apparent_m = range_m * (view.top - view.bottom) / 0.5
+    return np.clip(np.log(apparent_m / NEAR_M) / np.log(FAR_M / NEAR_M) * DEPTH_BINS, 0, DEPTH_BINS - 1).astype(int)
+
+
+def feature_index(across: NDArray, down: NDArray, layout: Layout) -> NDArray:
+    rows, columns = layout.feature_size
+    return np.clip(down * rows, 0, rows - 1).astype(int) * columns + np.clip(across * columns, 0, columns - 1).astype(int)
+
+
+def lift_table(centres: NDArray, views: Sequence[View | None], layout: Layout) -> NDArray:
+    """(2, rows, columns) int32 for cells at (rows, columns, 2) centres: an index into the cameras' features, and one
+    into their depth bins. Both count from 1, and 0 means that no camera sees the cell. The most central view wins.
+    """
+    points = np.c_[centres.reshape(-1, 2), np.full(centres.size // 2, HEIGHT_M)]
+    table, off_centre = np.zeros((2, len(points)), np.int32), np.full(len(points), 0.5)
+    for slot, view in enumerate(views):
+        if view is None:
+            continue
+        across, down, range_m = view.locate(points)
+        wins = (np.abs(across - 0.5) < off_centre) & (down > 0) & (down < 1.5) & (range_m > 1)
+        off_centre[wins] = np.abs(across[wins] - 0.5)
+        index = slot * np.prod(layout.feature_size) + feature_index(across[wins], down[wins], layout)
+        table[:, wins] = index + 1, index * DEPTH_BINS + depth_bin(range_m[wins], view) + 1
+    return table.reshape(2, *centres.shape[:2])

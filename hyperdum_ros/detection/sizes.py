@@ -1,0 +1,10 @@
+"""How wide the detector is."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Widths:
+    lidar: int = 32
+    camera: int = 48
+    fusion: tuple[int, int, int] = (32, 64, 96)  # at 1, 2 and 4 head cells

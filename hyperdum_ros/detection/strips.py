@@ -1,0 +1,74 @@
+"""Any camera as the same kind of picture: an upright, undistorted strip of the horizon around it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.frame import Camera, Image
+from hyperdum_ros.sensors.images import reduction
+
+SLOPES = (-0.35, 0.2)  # the part of the view, as height over range, in which road users appear
+MAX_HALF_ANGLE = np.radians(75)
+MAP_STEP = 4  # strip pixels between exact projections; a lens is smooth in between
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a strip looks. Columns are even in azimuth and rows in slope."""
+
+    position: tuple[float, float, float]
+    left: float  # azimuths of the edges
+    right: float
+    top: float  # slopes of the edges
+    bottom: float
+
+    def locate(self, points: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """For (N, 3) points: across and down the strip, each 0 to 1 inside it, and the range on the ground."""
+        x, y, z = (points - self.position).T
+        range_m = np.maximum(np.hypot(x, y), 1e-3)
+        turn = (np.arctan2(y, x) - (self.left + self.right) / 2 + np.pi) % (2 * np.pi) - np.pi
+        return 0.5 + turn / (self.right - self.left), (z / range_m - self.top) / (self.bottom - self.top), range_m
+
+
+@lru_cache(maxsize=64)
+def view_of(camera: Camera) -> View:
+    edges = np.array([[0.5, 0.5], [0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]]) * camera.size - 0.5
+    x, y, z = camera.rays(edges).T
+    ahead = np.arctan2(y[0], x[0])
+    turns = np.clip((np.arctan2(y, x) - ahead + np.pi) % (2 * np.pi) - np.pi, -MAX_HALF_ANGLE, MAX_HALF_ANGLE)
+    slopes = z / np.maximum(np.hypot(x, y), 1e-3)
+    top, bottom = min(slopes.max(), SLOPES[1]), max(slopes.min(), SLOPES[0])
+    if top <= bottom:  # a camera that looks past the horizon is still watched for faults
+        top, bottom = slopes.max(), slopes.min()
+    position = camera.pose[0, 3], camera.pose[1, 3], camera.pose[2, 3]
+    return View(position, ahead + turns.max(), ahead + turns.min(), top, bottom)
+
+
+@lru_cache(maxsize=64)
+def strip_map(camera: Camera, layout: Layout) -> tuple[int, NDArray]:
+    """The factor by which to shrink the image, and each strip pixel's place in the shrunk image: (2, H, W) x and y."""
+    view, factor = view_of(camera), reduction(camera.size[0], layout.strip_width)
+    across, down = (
+        (np.arange(-1, size // MAP_STEP + 1) + 0.5) * MAP_STEP / size for size in (layout.strip_width, layout.strip_height)
+    )
+    azimuth, slope = np.meshgrid(view.left + across * (view.right - view.left), view.top + down * (view.bottom - view.top))
+    points = np.stack([np.cos(azimuth), np.sin(azimuth), slope], axis=-1) + view.position
+    coarse = camera.project(points.reshape(-1, 3)).reshape(*azimuth.shape, 2)
+    pixels = cv2.resize(coarse, None, fx=MAP_STEP, fy=MAP_STEP)[MAP_STEP:-MAP_STEP, MAP_STEP:-MAP_STEP]
+    last = np.array(camera.size) // factor - 1
+    places = np.clip(np.nan_to_num((pixels + 0.5) / factor - 0.5), 0, last)
+    return factor, np.ascontiguousarray(places.transpose(2, 0, 1), np.float32)
+
+
+def make_strip(image: Image, layout: Layout) -> NDArray:
+    """(strip_height, strip_width, 3) uint8 BGR."""
+    factor, (x, y) = strip_map(image.camera, layout)
+    pixels = image.pixels
+    if factor > 1:
+        width, height = (side // factor for side in image.camera.size)
+        pixels = cv2.resize(pixels[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -1,0 +1,1 @@
+"""Replay, its report, and benchmarks."""

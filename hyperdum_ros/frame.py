@@ -1,0 +1,113 @@
+"""What goes into the pipeline and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+UNKNOWN = "unknown"
+State = Literal["ok", "degraded", "missing"]
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A calibration. Hashable, so that tables made from it can be cached."""
+
+    size: tuple[int, int]  # width, height
+    intrinsics: tuple[float, float, float, float]  # fx, fy, cx, cy
+    base_from_camera: tuple[float, ...]  # 4 x 4 by rows; the camera's z looks ahead, x right, y down
+    distortion: tuple[float, ...] = ()
+    fisheye: bool = False
+
+    @property
+    def pose(self) -> NDArray:
+        return np.reshape(self.base_from_camera, (4, 4))
+
+    @property
+    def matrix(self) -> NDArray:
+        fx, fy, cx, cy = self.intrinsics
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same lens on an image of another size. Pixel centres lie on whole numbers."""
+        fx, fy, cx, cy = self.intrinsics
+        sx, sy = width / self.size[0], height / self.size[1]
+        intrinsics = (fx * sx, fy * sy, (cx + 0.5) * sx - 0.5, (cy + 0.5) * sy - 0.5)
+        return Camera((width, height), intrinsics, self.base_from_camera, self.distortion, self.fisheye)
+
+    def project(self, points: NDArray) -> NDArray:
+        """(N, 3) points in the base frame, in front of the camera, to (N, 2) pixels."""
+        local = ((points - self.pose[:3, 3]) @ self.pose[:3, :3])[:, None]
+        lens = cv2.fisheye if self.fisheye else cv2
+        return lens.projectPoints(local, np.zeros(3), np.zeros(3), self.matrix, np.array(self.distortion))[0][:, 0]
+
+    def rays(self, pixels: NDArray) -> NDArray:
+        """(N, 2) pixels to (N, 3) directions in the base frame, not normalised."""
+        lens = cv2.fisheye if self.fisheye else cv2
+        flat = lens.undistortPoints(pixels[:, None].astype(float), self.matrix, np.array(self.distortion))[:, 0]
+        return np.c_[flat, np.ones(len(flat))] @ self.pose[:3, :3].T
+
+
+@dataclass(frozen=True)
+class Image:
+    pixels: NDArray  # (height, width, 3) uint8, BGR
+    camera: Camera  # at the size of `pixels`
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One moment. Every sensor of the rig is a key, by topic; one that gave nothing usable holds None."""
+
+    stamp_ns: int
+    frame_id: str
+    scans: dict[str, NDArray | None]  # (N, 3) float32, finite, in `frame_id`
+    images: dict[str, Image | None]
+
+    @property
+    def points(self) -> NDArray:
+        """All scans as one (N, 3) array."""
+        scans = [scan for scan in self.scans.values() if scan is not None]
+        return scans[0] if len(scans) == 1 else np.concatenate([np.zeros((0, 3), np.float32), *scans])
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: tuple[str, ...]
+    boxes: NDArray  # (N, 7): centre x, y, z, length, width, height, yaw
+
+
+@dataclass(frozen=True)
+class Detection:
+    center: tuple[float, float, float]
+    size: tuple[float, float, float]  # length, width, height
+    yaw: float
+    scores: dict[str, float]  # by class, best first, `unknown` included
+    covariance: tuple[float, float, float]  # of the centre, in m²: xx, xy, yy
+    uncertainty: dict[str, float]  # at this place, by topic, for each sensor that sees it
+
+    @property
+    def box(self) -> NDArray:
+        return np.array([*self.center, *self.size, self.yaw])
+
+    @property
+    def best(self) -> tuple[str, float]:
+        return next(iter(self.scores.items()))
+
+
+@dataclass(frozen=True)
+class SensorHealth:
+    uncertainty: float = 1.0
+    weight: float = 0.0
+    state: State = "missing"
+    context: str | None = None  # the most similar one
+
+
+@dataclass(frozen=True)
+class Result:
+    stamp_ns: int
+    frame_id: str
+    detections: list[Detection] | None  # None when no sensor was usable; empty when nothing was seen
+    sensors: dict[str, SensorHealth]
+    latency_ms: dict[str, float] = field(default_factory=dict)

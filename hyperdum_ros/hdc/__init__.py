@@ -1,0 +1,1 @@
+"""HyperDUM on any network's features: projection, prototypes, the gate and its fused kernel."""

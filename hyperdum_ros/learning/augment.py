@@ -1,0 +1,77 @@
+"""Changes that make a few drives look like many rigs. None of them is a fault."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from hyperdum_ros.detection.boxes import turn
+from hyperdum_ros.detection.strips import View
+
+LIDAR_HEIGHT_M = 1.75
+
+
+def random_motion(rng: Generator) -> tuple[NDArray, NDArray]:
+    """A 3 x 3 matrix (mirror, turn, scale and a sloping road) and a shift in height."""
+    matrix = turn(rng.uniform(-np.pi, np.pi)) * [1, rng.choice([-1, 1]), 1] * rng.uniform(0.93, 1.07)
+    matrix[2] = *rng.normal(0, 0.008, 2), matrix[2, 2] * rng.uniform(0.94, 1.06)
+    return matrix, np.array([0, 0, rng.normal(0, 0.17)])
+
+
+def move_boxes(boxes: NDArray, matrix: NDArray, shift: NDArray) -> NDArray:
+    heading = np.c_[np.cos(boxes[:, 6]), np.sin(boxes[:, 6])] @ matrix[:2, :2].T
+    scale = np.hypot(*matrix[0, :2])
+    sizes = boxes[:, 3:6] * [scale, scale, matrix[2, 2]]
+    return np.c_[boxes[:, :3] @ matrix.T + shift, sizes, np.arctan2(heading[:, 1], heading[:, 0])]
+
+
+def thin(points: NDArray, rng: Generator) -> NDArray:
+    """As a lidar with fewer beams or fewer returns would see it."""
+    if rng.random() < 0.3:
+        slope = (points[:, 2] - LIDAR_HEIGHT_M) / (np.hypot(points[:, 0], points[:, 1]) + 1e-3)
+        spacing = rng.uniform(0.014, 0.035)
+        points = points[(slope / spacing + rng.random()) % 1 < 0.008 / spacing]
+    if rng.random() < 0.4:
+        points = points[rng.random(len(points)) < rng.uniform(0.3, 1)]
+    return points
+
+
+def thicken(points: NDArray, rng: Generator) -> NDArray:
+    """As a second lidar, a little out of line, would add to it."""
+    second = points + rng.normal(0, [0.06, 0.06, 0.12]) + rng.normal(0, 0.03, points.shape)
+    return np.concatenate([points, second.astype(np.float32)])
+
+
+def reframe(strip: NDArray, view: View, rng: Generator) -> tuple[NDArray, View]:
+    """Crop, perhaps mirror, and miscalibrate slightly."""
+    height, width = strip.shape[:2]
+    left, right, top, bottom = (rng.uniform(0, 0.14, 4) * [width, width, height, height]).astype(int)
+    strip = cv2.resize(strip[top : height - bottom, left : width - right], (width, height))
+    turn_error, slope_error = rng.normal(0, 0.006, 2)
+    azimuths = view.left + np.array([left / width, 1 - right / width]) * (view.right - view.left) + turn_error
+    slopes = view.top + np.array([top / height, 1 - bottom / height]) * (view.bottom - view.top) + slope_error
+    if rng.random() < 0.5:
+        strip, azimuths = cv2.flip(strip, 1), azimuths[::-1]
+    return strip, replace(view, left=azimuths[0], right=azimuths[1], top=slopes[0], bottom=slopes[1])
+
+
+def recolour(strip: NDArray, rng: Generator) -> NDArray:
+    """Another camera's exposure, tone curve and white balance."""
+    curve = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.25)) * np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.06, 3))
+    strip = cv2.LUT(strip, np.clip(255 * curve, 0, 255).astype(np.uint8)[None])
+    saturation = rng.uniform(0.3, 1.4)
+    return cv2.transform(strip, saturation * np.eye(3) + (1 - saturation) / 3)
+
+
+def nightfall(strip: NDArray, rng: Generator) -> NDArray:
+    """A made-up night: a dark sky, a lit road, lamps and sensor noise."""
+    height, width = strip.shape[:2]
+    light = np.linspace(rng.uniform(0.05, 0.3), rng.uniform(0.3, 0.9), height)[:, None, None] * rng.uniform([0.6, 0.8, 0.9], 1.1)
+    lamps = np.zeros(strip.shape, np.float32)
+    for _ in range(rng.integers(2, 14)):
+        centre = int(rng.integers(width)), int(rng.integers(height * 0.6))
+        cv2.circle(lamps, centre, int(rng.integers(1, 4)), rng.uniform([80, 150, 300], 400).tolist(), -1)
+    night = strip * light + cv2.GaussianBlur(lamps, (0, 0), 1.2) + rng.uniform(0, 20)
+    return np.clip(night + rng.normal(0, rng.uniform(0.5, 3), (height, width, 1)), 0, 255).astype(np.uint8)

@@ -1,0 +1,37 @@
+"""The first stage: the detector alone, with no gates and no faults."""
+
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from numpy.random import Generator
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from hyperdum_ros.learning.crops import Crops, collate
+from hyperdum_ros.learning.loop import optimise
+from hyperdum_ros.learning.losses import camera_loss, detection_losses
+from hyperdum_ros.networks.detector import Detector
+
+BATCH = 12
+IMAGENET_MODEL = "timm/resnet18.a1_in1k"
+
+
+def load_imagenet(detector: Detector) -> None:
+    stem, weights = detector.camera_encoder.stem, load_file(hf_hub_download(IMAGENET_MODEL, "model.safetensors"))
+    weights["conv1.weight"] = weights["conv1.weight"].flip(1)  # RGB to BGR
+    stem.load_state_dict({name: weights[name] for name in stem.state_dict()})
+
+
+def train_detector(detector: Detector, crops: Crops, steps: int, checkpoint: Path) -> None:
+    lift, device = detector.head.lift, detector.head.out.weight.device
+    namer = nn.Conv2d(lift.depth.in_channels, len(crops.layout.classes) + 1, 1).to(device)
+
+    def losses(rng: Generator) -> dict[str, Tensor]:
+        batch = collate([crops.crop(crops.draw(rng), rng) for _ in range(BATCH)], crops.layout)
+        batch = {name: tensor.to(device) for name, tensor in batch.items()}
+        camera = detector.camera_encoder(batch["strips"])
+        output = detector.head(detector.lidar_encoder(batch["raster"])[0], camera, batch["table"])
+        taught = camera_loss(lift.depth_logits(camera), namer(camera), batch["camera_targets"])
+        return detection_losses(output, batch) | {"camera": taught}
+
+    optimise(nn.ModuleList([detector, namer]).train(), losses, steps, 4e-3, checkpoint)

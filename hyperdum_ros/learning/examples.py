@@ -1,0 +1,91 @@
+"""Labelled frames, held in the small form that training reads."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.data.bag import Recording, open_bag
+from hyperdum_ros.data.simulation import simulate
+from hyperdum_ros.detection.boxes import containing_box
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.detection.strips import View, make_strip, view_of
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.frame import Frame, Labels
+from hyperdum_ros.messages.typestore import DETECTIONS
+
+OTHER = -1  # labelled, but none of the classes: neither an object to find nor background
+SYNONYMS = {
+    "van": "car",
+    "bus": "truck",
+    "tram": "truck",
+    "trailer": "truck",
+    "person": "pedestrian",
+    "person_sitting": "pedestrian",
+    "motorcyclist": "cyclist",
+}
+SIMULATED = "simulated"
+FRAMES_PER_STREET = 10
+HELD_OUT_SHARE = 0.12
+
+
+@dataclass(frozen=True)
+class Example:
+    source: str
+    points: NDArray  # (N, 3)
+    strips: list[tuple[NDArray, View]]
+    boxes: NDArray  # (M, 7)
+    classes: NDArray  # (M,) indices, or OTHER
+    owner: NDArray  # (N,) each point's box, or -1
+
+
+def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
+    points = frame.points[np.abs(frame.points[:, :2]).max(1) < layout.range_m * 1.3]
+    sound = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)
+    names = [name if name in layout.classes else SYNONYMS.get(name) for name in map(str.lower, labels.names)]
+    classes = np.array([layout.classes.index(name) if name in layout.classes else OTHER for name in names], int)
+    strips = [(make_strip(image, layout), view_of(image.camera)) for image in frame.images.values() if image]
+    boxes = labels.boxes[sound]
+    return Example(source, points, strips, boxes, classes[sound], containing_box(points, boxes, 0.1).astype(np.int16))
+
+
+def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Example]:
+    with open_bag(path) as bag:
+        topics = [topic for topic, kind in bag.types.items() if kind == DETECTIONS]
+        if len(topics) != 1 and "/labels" not in topics:
+            found = ", ".join(topics) or "none"
+            raise InputError(f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}.")
+        labels = bag.labels(topics[0] if len(topics) == 1 else "/labels", base_frame)
+        recording, count = Recording(bag, base_frame, layout.strip_width), 0
+        for moment in recording:
+            if moment.stamp_ns in labels and len((frame := recording.intake.decode(moment)).points):
+                count += 1
+                yield make_example(str(path), frame, labels[moment.stamp_ns], layout)
+        if not count:
+            raise InputError(f"No label in {path} has the stamp of a usable lidar scan.")
+
+
+def simulated_examples(frames: int, layout: Layout) -> Iterator[Example]:
+    """Short looks at many streets, through lidars of several kinds. The demo's street, seed 0, is not among them."""
+    for seed, first in enumerate(range(0, frames, FRAMES_PER_STREET), start=1):
+        drive = simulate(seed, min(FRAMES_PER_STREET, frames - first), 2.5, beams=(16, 32, 48, 64, 96)[seed % 5])
+        yield from (make_example(SIMULATED, frame, labels, layout) for frame, labels in drive)
+
+
+def by_source(examples: Iterable[Example]) -> dict[str, list[Example]]:
+    groups: dict[str, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(example.source, []).append(example)
+    return groups
+
+
+def split(examples: Iterable[Example]) -> tuple[list[Example], list[Example]]:
+    """Frames to train on, and frames to calibrate on: the end of each drive, since neighbours are near copies."""
+    trained, held_out = [], []
+    for drive in by_source(examples).values():
+        cut = len(drive) - int(len(drive) * HELD_OUT_SHARE)
+        trained += drive[:cut]
+        held_out += drive[cut:]
+    return trained, held_out

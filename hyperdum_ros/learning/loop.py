@@ -1,0 +1,69 @@
+"""The optimiser's loop, which resumes where it stopped."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+CHECKPOINT_EVERY_S = 60
+WEIGHT_DECAY = 0.08
+Losses = Callable[[np.random.Generator], dict[str, Tensor]]
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose update is made orthogonal (Jordan and others, 2024), with AdamW's step size.
+
+    PyTorch's own takes no convolution kernels and iterates in bfloat16, which many CPUs only emulate.
+    """
+
+    def __init__(self, kernels: list[nn.Parameter], lr: float) -> None:
+        super().__init__(kernels, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for kernel in group["params"]:
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel)).lerp_(kernel.grad, 0.07)
+            update = kernel.grad.lerp(momentum, 0.93).flatten(1)
+            update = update / (update.norm() + 1e-12)
+            for _ in range(5):  # Newton-Schulz steps, which bring every singular value near 1
+                gram = update @ update.T
+                update = torch.addmm(update, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445)
+            kernel.mul_(1 - group["lr"] * WEIGHT_DECAY)
+            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
+
+
+def optimise(model: nn.Module, losses: Losses, steps: int, rate: float, checkpoint: Path) -> None:
+    """Each step seeds its own batch, so a resumed run ends where an unbroken one would."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    is_kernel = [parameter.dim() == 4 and parameter.shape[2] > 1 for parameter in trained]
+    optimisers = [
+        Muon([p for p, kernel in zip(trained, is_kernel, strict=True) if kernel], rate),
+        torch.optim.AdamW([p for p, kernel in zip(trained, is_kernel, strict=True) if not kernel], rate, fused=True),
+    ]
+    parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
+    done = 0
+    if checkpoint.exists():
+        done, states = torch.load(checkpoint, weights_only=True, map_location="cpu")
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+    saved_at, smooth = time.monotonic(), {}
+    progress = tqdm(range(done, steps), checkpoint.stem, total=steps, initial=done, unit="step", mininterval=2)
+    for step in progress:
+        terms = losses(np.random.default_rng([step, *checkpoint.stem.encode()]))
+        model.zero_grad()
+        torch.stack(list(terms.values())).sum().backward()
+        nn.utils.clip_grad_norm_(trained, 10.0, error_if_nonfinite=True)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 60, 1, (1 - step / steps) / 0.7)
+            optimiser.step()
+        smooth = {name: 0.99 * smooth.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
+        progress.set_postfix(smooth, refresh=False)
+        if step + 1 == steps or time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
+            torch.save((step + 1, [part.state_dict() for part in parts]), checkpoint.with_suffix(".partial"))
+            checkpoint.with_suffix(".partial").replace(checkpoint)
+            saved_at = time.monotonic()

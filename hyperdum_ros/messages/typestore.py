@@ -1,0 +1,48 @@
+"""Message types for bags, with no ROS installed."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+DETECTIONS = "vision_msgs/msg/Detection3DArray"
+VISION_FIELDS = {  # as in vision_msgs 4, from Humble on
+    "BoundingBox3D": ("geometry_msgs/Pose center", "geometry_msgs/Vector3 size"),
+    "ObjectHypothesis": ("string class_id", "float64 score"),
+    "ObjectHypothesisWithPose": ("ObjectHypothesis hypothesis", "geometry_msgs/PoseWithCovariance pose"),
+    "Detection3D": ("std_msgs/Header header", "ObjectHypothesisWithPose[] results", "BoundingBox3D bbox", "string id"),
+    "Detection3DArray": ("std_msgs/Header header", "Detection3D[] detections"),
+}
+
+
+@cache
+def typestore() -> Typestore:
+    store = get_typestore(Stores.ROS2_JAZZY)
+    for name, fields in VISION_FIELDS.items():
+        store.register(get_types_from_msg("\n".join(fields), f"vision_msgs/msg/{name}"))
+    return store
+
+
+def bag_message(kind: str, /, **fields: Any) -> Any:
+    """A message for a bag, from a name such as "std_msgs/Header". As in rclpy, a field left out is empty."""
+    name = kind.replace("/", "/msg/")
+    return typestore().types[name](**{**_empty_fields(name), **fields})
+
+
+@cache
+def _empty_fields(name: str) -> dict[str, Any]:
+    return {field: _empty(*description) for field, description in typestore().fielddefs[name][1]}
+
+
+def _empty(node: Nodetype, detail: Any) -> Any:
+    if node == Nodetype.NAME:
+        return bag_message(detail.replace("/msg/", "/"))
+    if node == Nodetype.BASE:
+        return "" if detail[0] == "string" else 0
+    (element_node, element), length = detail
+    if element_node == Nodetype.NAME or element[0] == "string":
+        return []
+    return np.zeros(length if node == Nodetype.ARRAY else 0, element[0])

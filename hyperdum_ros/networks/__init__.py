@@ -1,0 +1,1 @@
+"""The bird's-eye fusion detector, in PyTorch."""

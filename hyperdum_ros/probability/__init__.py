@@ -1,0 +1,1 @@
+"""ML and MAP layers and calibration, for any classifier's logits."""

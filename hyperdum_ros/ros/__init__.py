@@ -1,0 +1,1 @@
+"""The node: the only importer of rclpy."""

@@ -1,0 +1,52 @@
+"""sensor_msgs/PointCloud2 to points."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.errors import InputError
+
+MAX_POINTS = 20_000_000
+FLOAT_TYPES = {7: "f4", 8: "f8"}  # by PointField.datatype
+
+
+def decode_cloud(message: Any, base_from_lidar: NDArray) -> NDArray:
+    """The real returns of a cloud, as (N, 3) float32 in the base frame."""
+    height, width, step = message.height, message.width, message.point_step
+    if height * width > MAX_POINTS:
+        raise InputError(f"the cloud has {height * width:,} points; the limit is {MAX_POINTS:,}")
+    if height * width == 0:
+        return np.zeros((0, 3), np.float32)
+    # A single row has no use for row_step, and drivers often leave it at zero.
+    row_step = message.row_step if height > 1 and message.row_step else width * step
+    if row_step < width * step or len(message.data) < (height - 1) * row_step + width * step:
+        raise InputError(f"the cloud's {len(message.data)} bytes do not hold {height} x {width} points of {step} bytes")
+    fields = {field.name: field for field in message.fields}
+    columns = np.empty((3, height, width), np.float32)
+    for column, name in zip(columns, "xyz", strict=True):
+        if name not in fields or fields[name].datatype not in FLOAT_TYPES:
+            raise InputError(f"the cloud has no float field '{name}'; its fields are {', '.join(fields) or 'none'}")
+        dtype = np.dtype((">" if message.is_bigendian else "<") + FLOAT_TYPES[fields[name].datatype])
+        if fields[name].offset + dtype.itemsize > step:
+            raise InputError(f"the cloud's field '{name}' ends outside its {step}-byte point")
+        with np.errstate(over="ignore", invalid="ignore"):  # what float32 cannot hold is dropped below
+            column[:] = np.ndarray((height, width), dtype, message.data, fields[name].offset, (row_step, step))
+    return _real_returns(columns.reshape(3, -1), base_from_lidar.astype(np.float32))
+
+
+@numba.njit(cache=True, nogil=True)
+def _real_returns(columns: NDArray, transform: NDArray) -> NDArray:
+    """Drivers mark a beam with no echo by NaN or by (0, 0, 0)."""
+    points = np.empty((columns.shape[1], 3), np.float32)
+    count = 0
+    for i in range(columns.shape[1]):
+        x, y, z = columns[0, i], columns[1, i], columns[2, i]
+        if 0 < abs(x) + abs(y) + abs(z) < 1e6:
+            for axis in range(3):
+                points[count, axis] = (
+                    transform[axis, 0] * x + transform[axis, 1] * y + transform[axis, 2] * z + transform[axis, 3]
+                )
+            count += 1
+    return points[:count]
