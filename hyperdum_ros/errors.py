@@ -1,5 +1,9 @@
-"""The one error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 
 class InputError(Exception):
     """Something the user gave is unusable. The message says what was found, why it is wrong and what to do."""
+
+
+class EngineError(Exception):
+    """An engine cannot start, or gave a result that cannot be right."""

@@ -66,6 +66,10 @@ class Frame:
     images: dict[str, Image | None]
 
     @property
+    def usable(self) -> bool:
+        return any(self.images.values()) or any(scan is not None for scan in self.scans.values())
+
+    @property
     def points(self) -> NDArray:
         """All scans as one (N, 3) array."""
         scans = [scan for scan in self.scans.values() if scan is not None]
@@ -102,6 +106,7 @@ class SensorHealth:
     weight: float = 0.0
     state: State = "missing"
     context: str | None = None  # the most similar one
+    patches: NDArray | None = field(default=None, compare=False)  # uncertainty over a camera's strip, or the raster
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,9 @@ def strip_map(camera: Camera, layout: Layout) -> tuple[int, NDArray]:
     pixels = cv2.resize(coarse, None, fx=MAP_STEP, fy=MAP_STEP)[MAP_STEP:-MAP_STEP, MAP_STEP:-MAP_STEP]
     last = np.array(camera.size) // factor - 1
     places = np.clip(np.nan_to_num((pixels + 0.5) / factor - 0.5), 0, last)
-    return factor, np.ascontiguousarray(places.transpose(2, 0, 1), np.float32)
+    places = np.ascontiguousarray(places.transpose(2, 0, 1), np.float32)
+    places.flags.writeable = False
+    return factor, places
 
 
 def make_strip(image: Image, layout: Layout) -> NDArray:

@@ -27,6 +27,10 @@ def move_boxes(boxes: NDArray, matrix: NDArray, shift: NDArray) -> NDArray:
     return np.c_[boxes[:, :3] @ matrix.T + shift, sizes, np.arctan2(heading[:, 1], heading[:, 0])]
 
 
+def other_lidar(points: NDArray, rng: Generator) -> NDArray:
+    return thicken(points, rng) if rng.random() < 0.12 else thin(points, rng)
+
+
 def thin(points: NDArray, rng: Generator) -> NDArray:
     """As a lidar with fewer beams or fewer returns would see it."""
     if rng.random() < 0.3:

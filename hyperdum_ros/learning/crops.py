@@ -10,20 +10,23 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, random_fault
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.detection.layout import HEAD_STRIDE, Layout
 from hyperdum_ros.detection.lift import lift_table
 from hyperdum_ros.detection.raster import cell_centres, rasterise
+from hyperdum_ros.detection.sources import Raster
 from hyperdum_ros.detection.strips import View
 from hyperdum_ros.learning import augment
 from hyperdum_ros.learning.examples import OTHER, SIMULATED, Example
 from hyperdum_ros.learning.pasting import ObjectBank
 from hyperdum_ros.learning.targets import IGNORED, box_targets, camera_targets
 
-CROP_CELLS = 80
+BATCH, CROP_CELLS = 12, 80
 CAMERA_SHARE = 0.45  # of crops. The rest keep the lidar from leaning on a camera that has seen few scenes.
 NO_LIDAR_SHARE = 0.15  # of crops with a camera
-SIMULATED_SHARE = 0.1
+SIMULATED_SHARE, NIGHT_SHARE = 0.1, 0.15
+LIDAR_FAULT_SHARE, CAMERA_FAULT_SHARE = 0.2, 0.35
 
 
 @dataclass(frozen=True)
@@ -45,24 +48,33 @@ class Crops:
             odds[simulated] *= SIMULATED_SHARE / (1 - SIMULATED_SHARE) * odds[~simulated].sum() / odds[simulated].sum()
         self._odds = odds / odds.sum()
 
-    def draw(self, rng: Generator) -> Example:
-        return self.examples[rng.choice(len(self.examples), p=self._odds)]
+    def batch(self, rng: Generator, device: torch.device, gated: bool = False) -> dict[str, Tensor]:
+        crops = [self.crop(self.examples[rng.choice(len(self.examples), p=self._odds)], rng, gated) for _ in range(BATCH)]
+        return {name: tensor.to(device) for name, tensor in collate(crops, self.layout).items()}
 
-    def crop(self, example: Example, rng: Generator) -> Crop:
+    def crop(self, example: Example, rng: Generator, gated: bool = False) -> Crop:
+        """For the gates, sensors may be faulty, and the raster is the whole map with the crop as a window on it."""
         layout, (matrix, shift) = self.layout, augment.random_motion(rng)
         side_m, focus = CROP_CELLS * layout.cell_m, self._focus(example, rng)
         corner = (matrix @ focus)[:2] - side_m * rng.uniform(0.2, 0.8, 2)
+        if gated:
+            last = (layout.cells - CROP_CELLS) // HEAD_STRIDE
+            window = np.clip((corner + layout.range_m) // layout.head_cell_m, 0, last).astype(int)
+            corner = window * layout.head_cell_m - layout.range_m
         points = example.points @ matrix.T.astype(np.float32) + shift.astype(np.float32)
         x, y = points[:, 0] - corner[0], points[:, 1] - corner[1]
-        points = points[(x > 0) & (x < side_m) & (y > 0) & (y < side_m)]
+        inside = (x > 0) & (x < side_m) & (y > 0) & (y < side_m)
+        points, surroundings = points[inside], points[~inside] if gated else points[:0]
         boxes = augment.move_boxes(example.boxes, matrix, shift)
         near = np.abs(boxes[:, :2] - corner - side_m / 2).max(1) < side_m / 2 + 3
         boxes, classes = boxes[near], example.classes[near]
 
-        camera = self._camera(example, focus, rng) if rng.random() < CAMERA_SHARE else None
+        camera = self._camera(example, focus, rng, gated) if rng.random() < CAMERA_SHARE else None
         for _ in range(0 if camera else rng.integers(8)):
             points, boxes, classes = self._bank.paste(points, boxes, classes, rng)
-        points = augment.thicken(points, rng) if rng.random() < 0.12 else augment.thin(points, rng)
+        points = augment.other_lidar(np.concatenate([points, surroundings]), rng)
+        if gated and rng.random() < LIDAR_FAULT_SHARE:
+            points = random_fault(LIDAR_FAULTS, points, rng)
         findable = np.isin(np.arange(len(boxes)), containing_box(points, boxes, 0.2))
         if camera and rng.random() < NO_LIDAR_SHARE:
             points = points[:0]
@@ -70,7 +82,10 @@ class Crops:
 
         centres = cell_centres(corner, CROP_CELLS // HEAD_STRIDE, layout.head_cell_m)
         maps = box_targets(centres, boxes, np.where(findable, classes, OTHER), layout.head_cell_m)
-        maps["raster"] = rasterise(points, corner[0], corner[1], CROP_CELLS, layout.cell_m)
+        if gated:
+            maps |= {"raster": Raster(points, layout).on_host()[0], "window": window}
+        else:
+            maps["raster"] = rasterise(points, corner[0], corner[1], CROP_CELLS, layout.cell_m)
         return Crop(maps, centres @ np.linalg.inv(matrix[:2, :2]).T, camera)
 
     def _focus(self, example: Example, rng: Generator) -> NDArray:
@@ -81,13 +96,17 @@ class Crops:
         spots = example.points[rng.integers(len(example.points), size=6)]
         return spots[np.argmax(np.hypot(spots[:, 0], spots[:, 1]))]
 
-    def _camera(self, example: Example, focus: NDArray, rng: Generator) -> tuple[NDArray, View, NDArray] | None:
+    def _camera(self, example: Example, focus: NDArray, rng: Generator, faults: bool) -> tuple[NDArray, View, NDArray] | None:
         facing = [(strip, view) for strip, view in example.strips if abs(view.locate(focus[None])[0][0] - 0.5) < 0.6]
         if not facing:
             return None
         strip, view = augment.reframe(*facing[rng.integers(len(facing))], rng)
         strip = augment.recolour(strip, rng)
-        return augment.nightfall(strip, rng) if rng.random() < 0.15 else strip, view, camera_targets(example, view, self.layout)
+        if rng.random() < NIGHT_SHARE:
+            strip = augment.nightfall(strip, rng)
+        if faults and rng.random() < CAMERA_FAULT_SHARE:
+            strip = random_fault(CAMERA_FAULTS, strip, rng)
+        return strip, view, camera_targets(example, view, self.layout)
 
 
 def collate(crops: Sequence[Crop], layout: Layout) -> dict[str, Tensor]:

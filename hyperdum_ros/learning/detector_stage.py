@@ -7,12 +7,11 @@ from numpy.random import Generator
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from hyperdum_ros.learning.crops import Crops, collate
+from hyperdum_ros.learning.crops import Crops
 from hyperdum_ros.learning.loop import optimise
 from hyperdum_ros.learning.losses import camera_loss, detection_losses
 from hyperdum_ros.networks.detector import Detector
 
-BATCH = 12
 IMAGENET_MODEL = "timm/resnet18.a1_in1k"
 
 
@@ -27,8 +26,7 @@ def train_detector(detector: Detector, crops: Crops, steps: int, checkpoint: Pat
     namer = nn.Conv2d(lift.depth.in_channels, len(crops.layout.classes) + 1, 1).to(device)
 
     def losses(rng: Generator) -> dict[str, Tensor]:
-        batch = collate([crops.crop(crops.draw(rng), rng) for _ in range(BATCH)], crops.layout)
-        batch = {name: tensor.to(device) for name, tensor in batch.items()}
+        batch = crops.batch(rng, device)
         camera = detector.camera_encoder(batch["strips"])
         output = detector.head(detector.lidar_encoder(batch["raster"])[0], camera, batch["table"])
         taught = camera_loss(lift.depth_logits(camera), namer(camera), batch["camera_targets"])

@@ -1,0 +1,24 @@
+"""hyperdum demo"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperdum_ros.cli.options import with_settings
+from hyperdum_ros.cli.replay import replay_one
+from hyperdum_ros.settings import Settings
+
+DRIVE = "simulated-drive"
+
+
+@with_settings
+def demo(settings: Settings, out: Annotated[Path, typer.Option(metavar="DIR", help="For the bag and the results.")] = Path("out/demo")) -> None:
+    """Simulate a short drive with a blinded camera and a fogged lidar, and replay it."""
+    from hyperdum_ros.data.demo_drive import write_demo_bag
+    from hyperdum_ros.staging import check_replaceable, staged
+
+    check_replaceable(out, [DRIVE], f"{DRIVE}/metadata.yaml", f"{DRIVE}.mcap")
+    with staged(out) as folder:
+        write_demo_bag(folder / DRIVE)
+    replay_one(out / DRIVE, out, settings)

@@ -1,0 +1,41 @@
+"""hyperdum train"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.settings import Settings
+
+
+def train(
+    bags: Annotated[list[Path], typer.Argument(metavar="BAG...", help="Bags with a Detection3DArray topic of labels.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to write.")],
+    steps: Annotated[int, typer.Option(min=1, help="Of the detector.")] = 12_000,
+    weighting_steps: Annotated[int, typer.Option(min=1, help="Of the weighting and the layers after fusion.")] = 1200,
+    simulated_frames: Annotated[int, typer.Option(min=0, help="To add to the bags' frames.")] = 150,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATTERN", help="The context of bags whose name matches; the rest are day. May be repeated."),
+    ] = None,
+    patch_dimensions: Annotated[int, typer.Option(min=64, max=100_000, help="Of a patch's hypervector.")] = GateSpec.patch_dimensions,
+    base_frame: Annotated[str, typer.Option(help="The frame of the labels.")] = Settings.base_frame,
+    licence: Annotated[str, typer.Option(help="The terms that the data puts on the weights, for the card.")] = "not stated",
+) -> None:
+    """Train a model on labelled bags. Run the same command again to resume."""
+    from hyperdum_ros.learning import train as library
+    from hyperdum_ros.learning.recipe import Recipe
+
+    contexts = tuple((name, pattern) for name, _, pattern in (entry.partition("=") for entry in context or []))
+    for name, pattern in contexts:
+        if not (name and pattern and any(bag.resolve().match(pattern) for bag in bags)):
+            raise InputError(f"--context {name}={pattern} matches no bag. Write it as in --context 'rain=wet-*'.")
+    paths = tuple(dict.fromkeys(bag.resolve() for bag in bags))
+    recipe = Recipe(paths, steps, weighting_steps, simulated_frames, contexts, base_frame, patch_dimensions)
+    flags = {"steps": steps, "weighting-steps": weighting_steps, "simulated-frames": simulated_frames, "patch-dimensions": patch_dimensions, "base-frame": base_frame}
+    words = [*(f"--{flag}={value}" for flag, value in flags.items()), *(f"--context={entry}" for entry in context or [])]
+    command = shlex.join(["hyperdum", "train", *(path.name for path in paths), "--out=MODEL", *words])
+    print(f"Model: {library.train(recipe, out, {'licence': licence, 'command': command}).folder.resolve()}")

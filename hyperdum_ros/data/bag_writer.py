@@ -1,0 +1,32 @@
+"""Writing a bag."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rosbags.interfaces import Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
+from rosbags.rosbag2 import StoragePlugin, Writer
+
+from hyperdum_ros.messages.typestore import typestore
+from hyperdum_ros.sensors.rig import TF_STATIC
+
+METADATA_VERSION = 8  # Humble cannot parse 9
+NEVER = QosTime(0, 0)
+LATCHED = Qos(QosHistory.KEEP_LAST, 1, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL, NEVER, NEVER, QosLiveliness.AUTOMATIC, NEVER, False)
+
+
+@contextmanager
+def bag_writer(path: Path) -> Iterator[Callable[[str, Any, int], None]]:
+    """Gives `write(topic, message, time_ns)`."""
+    store, connections = typestore(), {}
+    with Writer(path, version=METADATA_VERSION, storage_plugin=StoragePlugin.MCAP) as writer:
+
+        def write(topic: str, message: Any, time_ns: int) -> None:
+            kind = message.__msgtype__
+            if topic not in connections:
+                qos = [LATCHED] if topic == TF_STATIC else []
+                connections[topic] = writer.add_connection(topic, kind, typestore=store, offered_qos_profiles=qos)
+            writer.write(connections[topic], time_ns, store.serialize_cdr(message, kind))
+
+        yield write

@@ -1,0 +1,84 @@
+"""A bag through the pipeline, into a folder of results."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from hyperdum_ros.data.bag import Recording, open_bag
+from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.history import History
+from hyperdum_ros.frame import Result
+from hyperdum_ros.messages.outputs import NODE_NAME, outputs
+from hyperdum_ros.messages.typestore import bag_message
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.settings import Settings
+from hyperdum_ros.staging import check_replaceable, staged
+
+FORMAT, SIGNATURE = 1, "hyperdum_replay_format"
+FRAMES, SUMMARY, REPORT, BAG = "frames.jsonl", "summary.json", "report.html", "detections"
+
+
+def replay(path: Path, out: Path, settings: Settings) -> dict[str, Any]:
+    """Returns the summary."""
+    check_replaceable(out, (FRAMES, SUMMARY, REPORT, BAG), SUMMARY, SIGNATURE)
+    with open_bag(path) as bag:
+        pipeline = Pipeline(settings)
+        layout = pipeline.model.card.layout
+        recording = Recording(bag, settings.base_frame, layout.strip_width, settings.lidar_topics, settings.camera_topics)
+        history = History(recording.expected_frames, len(recording.rig.cameras), layout.range_m)
+        pipeline.warm_up(recording.rig)
+        with staged(out) as folder:
+            _detect(recording, pipeline, history, folder)
+            problems = [f"{topic}: {count} messages skipped; {recording.first_problem[topic]}." for topic, count in recording.skipped.items()]
+            if not history.usable_frames:
+                raise InputError(f"No usable sensor in {path}. {' '.join(problems)}")
+            summary = {
+                SIGNATURE: FORMAT,
+                "bag": path.resolve().name,
+                "model": pipeline.model.folder.resolve().name,
+                "engine": pipeline.engine.name,
+                "warnings": [*filter(None, [pipeline.warning]), *(f"{note}." for note in recording.rig.notes), *problems],
+                **history.summary(),
+            }
+            (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+            from hyperdum_ros.evaluation.report import write_report  # matplotlib is slow to import
+
+            write_report(folder / REPORT, summary, history)
+    return summary
+
+
+def _detect(recording: Recording, pipeline: Pipeline, history: History, folder: Path) -> None:
+    moments = tqdm(recording, recording.bag.path.name, recording.expected_frames, unit="frame", delay=0.3, mininterval=0.5)
+    with moments, (folder / FRAMES).open("w") as lines, bag_writer(folder / BAG) as write:
+        for moment in moments:
+            frame, result = pipeline.process_messages(recording.intake, moment)
+            lines.write(json.dumps(frame_record(result), allow_nan=False) + "\n")
+            for topic, message in outputs(bag_message, result):
+                write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
+            history.add(frame, result)
+
+
+def frame_record(result: Result) -> dict[str, Any]:
+    """A line of frames.jsonl. `usable` tells an empty road from a frame in which no sensor could look."""
+    return {
+        "stamp_ns": result.stamp_ns,
+        "frame_id": result.frame_id,
+        "usable": result.detections is not None,
+        "latency_ms": _rounded(result.latency_ms),
+        "detections": [_rounded(vars(detection)) for detection in result.detections or []],
+        "sensors": {
+            topic: _rounded({"uncertainty": h.uncertainty, "weight": h.weight, "state": h.state, "context": h.context})
+            for topic, h in result.sensors.items()
+        },
+    }
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_rounded(item) for item in value]
+    return round(value, 5) if isinstance(value, float) else value

@@ -1,0 +1,65 @@
+"""Orthogonal random Fourier features: values to hypervectors whose cosine falls with their distance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from hyperdum_ros.hdc.spec import KNOT_RANGE, KNOTS, GateSpec
+
+CHANNEL_BANDWIDTH = 2.0  # standard deviations
+PATCH_BANDWIDTH = 1.0  # root-mean-square whitened distances
+SHRINKAGE = 0.02  # keeps whitening from blowing up directions in which the training data hardly varied
+
+
+def orthogonal_frequencies(inputs: int, dimensions: int, rng: Generator) -> NDArray:
+    """(inputs, dimensions), in blocks of orthogonal columns.
+
+    Their lengths give the kernel 1 / (1 + r²). Unlike a Gaussian, it still tells far from very far.
+    """
+    blocks = np.linalg.qr(rng.standard_normal((-(-dimensions // inputs), inputs, inputs)))[0]
+    directions = np.concatenate(list(blocks), axis=1)[:, :dimensions] * rng.choice([-1, 1], dimensions)
+    return directions * np.sqrt(2 * rng.chisquare(inputs, dimensions) * rng.exponential(size=dimensions))
+
+
+def channel_hypervectors(standardised: NDArray, dimensions: int, seed: int) -> NDArray:
+    """(...) single values to (..., dimensions): cos(x w + b). The paper's linear form gives only cosines of ±1."""
+    rng = np.random.default_rng([seed, 1])
+    frequencies = orthogonal_frequencies(1, dimensions, rng)[0] / CHANNEL_BANDWIDTH
+    return np.cos(standardised[..., None] * frequencies + rng.uniform(0, 2 * np.pi, dimensions))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Frozen at training, so that prototypes bundled at any later time add up."""
+
+    mean: NDArray  # (C,) of whole-map averages
+    deviation: NDArray  # (C,)
+    gram: NDArray  # (KNOTS, KNOTS) dot products of the knots' channel hypervectors
+    frequencies: NDArray  # (C, d) for patches, whitening included
+    phases: NDArray  # (d,) for patches, centring included
+
+    @classmethod
+    def fit(cls, spec: GateSpec, channels: NDArray, patches: NDArray, seed: int = 0) -> "Projection":
+        """From (N, C) whole-map averages and (M, C) patch averages of clean features."""
+        rng = np.random.default_rng([seed, 0])
+        knots = channel_hypervectors(np.linspace(-KNOT_RANGE, KNOT_RANGE, KNOTS), spec.channel_dimensions, seed)
+        scale = _deviation(patches)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(patches / scale, rowvar=False, bias=True)))
+        whitening = axes / np.sqrt(variances + SHRINKAGE) / scale[:, None]
+        bandwidth = PATCH_BANDWIDTH * np.sqrt(max(2 * (variances / (variances + SHRINKAGE)).sum(), 1))
+        frequencies = whitening @ orthogonal_frequencies(spec.channels, spec.patch_dimensions, rng) / bandwidth
+        phases = (rng.uniform(0, 2 * np.pi, spec.patch_dimensions) - patches.mean(0) @ frequencies) % (2 * np.pi)
+        parts = channels.mean(0), _deviation(channels), knots @ knots.T / spec.channel_dimensions, frequencies, phases
+        return cls(*(part.astype(np.float32) for part in parts))
+
+    def patch_hypervectors(self, pooled: NDArray) -> NDArray:
+        """(..., C) to (..., d)."""
+        return np.cos(pooled @ self.frequencies + self.phases)
+
+
+def _deviation(values: NDArray) -> NDArray:
+    """A channel that never fired must not turn its first flicker into an alarm."""
+    deviation = values.std(0)
+    return np.maximum(deviation, 0.05 * deviation.mean() + 1e-6)

@@ -1,0 +1,95 @@
+"""The second stage: one pass over clean features, with no gradient step, bundles each gate's prototypes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm import tqdm
+
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.detection.sources import Raster
+from hyperdum_ros.hdc.gate import Gate, Pooled
+from hyperdum_ros.hdc.projection import Projection
+from hyperdum_ros.hdc.prototypes import Profile, alarm_level, bundle
+from hyperdum_ros.learning import augment
+from hyperdum_ros.learning.examples import Example
+from hyperdum_ros.networks.detector import Detector
+
+NIGHT = "night"
+MIN_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One sensor's pooled features on one frame."""
+
+    pooled: Pooled
+    context: str
+    fold: str  # alarm levels come from judging each fold by the prototypes of all the others
+    altered: bool
+
+
+@torch.no_grad()
+def survey(
+    detector: Detector, gates: Mapping[str, Gate], examples: Sequence[Example], contexts: Mapping[str, str], layout: Layout
+) -> dict[str, list[Sighting]]:
+    """Each frame as it is, and as another rig might have seen it. Night is made up from the cameras' day."""
+    rng, device = np.random.default_rng(0), detector.head.out.weight.device
+    sightings: dict[str, list[Sighting]] = {name: [] for name in gates}
+
+    def note(name: str, context: str, altered: bool, features: Tensor, support: Tensor | None = None) -> None:
+        pooled = gates[name].pool(gates[name].bands(features), support)
+        sightings[name].append(Sighting(Pooled(*(part.cpu() for part in pooled)), context, fold, altered))
+
+    for index, example in enumerate(tqdm(examples, "prototypes", unit="frame", mininterval=2)):
+        context, (matrix, shift) = contexts[example.source], augment.random_motion(rng)
+        fold = example.source if len(contexts) >= MIN_FOLDS else str(MIN_FOLDS * index // len(examples))
+        moved = augment.other_lidar((example.points @ matrix.T + shift).astype(np.float32), rng)
+        for altered, points in ((False, example.points), (True, moved)):
+            raster = torch.from_numpy(Raster(points, layout).on_host()).to(device)
+            note("lidar_gate", context, altered, *detector.lidar_encoder(raster))
+        for strip, view in example.strips:
+            other = augment.recolour(augment.reframe(strip, view, rng)[0], rng)
+            plain, changed, dark = detector.camera_encoder(
+                torch.from_numpy(np.stack([strip, other, augment.nightfall(other, rng)])).to(device)
+            ).split(1)
+            note("camera_gate", context, False, plain)
+            note("camera_gate", context, True, changed)
+            note("camera_gate", NIGHT, True, dark)
+    return sightings
+
+
+def _stack(sightings: Sequence[Sighting]) -> Pooled:
+    return Pooled(*(torch.cat(parts) for parts in zip(*(sighting.pooled for sighting in sightings), strict=True)))
+
+
+@torch.no_grad()
+def fit_gate(gate: Gate, sightings: Sequence[Sighting], contexts: Sequence[str]) -> tuple[Profile, NDArray]:
+    """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
+    channels, patches, trust = (part.numpy() for part in _stack(sightings))
+    projection = Projection.fit(gate.spec, channels, patches[trust >= min(0.5, trust.max())])
+    gate.adopt(projection)
+    folds = np.array([sighting.fold for sighting in sightings])
+    indices = np.array([contexts.index(sighting.context) for sighting in sightings])
+    parts = {
+        fold: bundle(projection, *(array[folds == fold] for array in (channels, patches, trust, indices)), len(contexts))
+        for fold in np.unique(folds)
+    }
+    clean: list[list[Tensor]] = [[], [], []]
+    for fold in parts:
+        others = reduce(add, [part for name, part in parts.items() if name != fold] or [parts[fold]])
+        table, prototypes, _ = (torch.from_numpy(array).to(gate.mean.device) for array in others.gate_inputs(projection.gram))
+        for sighting in sightings:
+            if sighting.fold == fold and not sighting.altered:
+                pooled = Pooled(*(part.to(gate.mean.device) for part in sighting.pooled))
+                surprise = gate.surprise(pooled, table, prototypes)
+                trusted = surprise.patches[pooled.trust >= pooled.trust.max() / 2]
+                for kept, values in zip(clean, (surprise.sensor, surprise.channels, trusted), strict=True):
+                    kept.append(values.flatten())
+    levels = np.array([alarm_level(torch.cat(kept).cpu().numpy()) for kept in clean], np.float32)
+    return replace(reduce(add, parts.values()), levels=levels), projection.gram

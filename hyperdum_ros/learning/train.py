@@ -1,0 +1,88 @@
+"""Labelled bags to a model folder, in the paper's order."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.hdc.gate import Gate
+from hyperdum_ros.learning.calibration_stage import calibrate
+from hyperdum_ros.learning.crops import Crops
+from hyperdum_ros.learning.detector_stage import IMAGENET_MODEL, load_imagenet, train_detector
+from hyperdum_ros.learning.examples import SIMULATED, Example, bag_examples, by_source, simulated_examples, split
+from hyperdum_ros.learning.export import STORED, write_graphs
+from hyperdum_ros.learning.prototype_stage import NIGHT, fit_gate, survey
+from hyperdum_ros.learning.recipe import OUTPUTS, Recipe
+from hyperdum_ros.learning.weighting_stage import GatedDetector, train_weighting
+from hyperdum_ros.networks.detector import Detector
+from hyperdum_ros.runtime.card import CARD, FORMAT, SIGNATURE, Card
+from hyperdum_ros.runtime.model import WEIGHTS, Model, load_model, write_arrays
+from hyperdum_ros.staging import check_replaceable, staged
+
+
+def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
+    """Run again with the same recipe, it resumes. `about` goes into the card."""
+    check_replaceable(out, STORED, CARD, SIGNATURE)
+    layout, steps, (trained, held_out) = recipe.layout, recipe.graph_steps(), _read(recipe)
+    work, crops = checkpoints(recipe, out, len(trained)), Crops(trained, layout)
+    work.mkdir(parents=True, exist_ok=True)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    torch.manual_seed(0)
+    detector = Detector(layout, recipe.widths)
+    load_imagenet(detector)
+    detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    train_detector(detector, crops, recipe.steps, work / "detector.pt")
+
+    by_bag = {source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)}
+    contexts = tuple(sorted({*by_bag.values(), NIGHT}))
+    gates = {step.name: Gate(step.gate).to(device) for step in steps if step.gate}
+    sightings = survey(detector.eval(), gates, trained, by_bag, layout)
+    fitted = {name: fit_gate(gate, sightings[name], contexts) for name, gate in gates.items()}
+    inputs = {name: [torch.tensor(part, device=device) for part in profile.gate_inputs(gram)] for name, (profile, gram) in fitted.items()}
+
+    network = GatedDetector(detector, gates, inputs)
+    train_weighting(network, crops, recipe.weighting_steps, work / "weighting.pt")
+    scorer = calibrate(network, trained, held_out, layout)
+
+    about = about | {"camera_stem": f"{IMAGENET_MODEL} (Apache-2.0)", "data": _describe(trained, held_out, by_bag)}
+    card = Card(FORMAT, layout, recipe.widths, steps, OUTPUTS, contexts, scorer.layer, scorer.smoothing, about)
+    with staged(out) as folder:
+        weights = detector.state_dict() | network.gates.state_dict()
+        write_arrays(folder / WEIGHTS, {name: tensor.cpu().numpy() for name, tensor in weights.items()})
+        model = Model(folder, card, {n: fit[0] for n, fit in fitted.items()}, {n: fit[1] for n, fit in fitted.items()}, scorer)
+        model.write()
+        write_graphs(model)
+    shutil.rmtree(work)
+    return load_model(out)
+
+
+def checkpoints(recipe: Recipe, out: Path, frames: int) -> Path:
+    """Named for the recipe, so that another one never resumes from them."""
+    return out / f"checkpoints-{hashlib.sha256(f'{recipe} {frames}'.encode()).hexdigest()[:8]}"
+
+
+def _read(recipe: Recipe) -> tuple[list[Example], list[Example]]:
+    """Frames to train on, and frames to calibrate on. Simulated ones are too easy to stand beside real ones there."""
+    sources = [bag_examples(bag, recipe.layout, recipe.base_frame) for bag in recipe.bags]
+    examples = chain(*sources, simulated_examples(recipe.simulated_frames, recipe.layout))
+    trained, held_out = split(tqdm(examples, "reading", unit="frame", mininterval=2))
+    if not held_out:
+        raise InputError("There are too few labelled frames to keep some back for calibration: one drive needs at least 9.")
+    if not any(example.strips for example in trained):
+        raise InputError("No labelled frame has a camera image. Add such a bag, or simulated frames.")
+    return trained, [example for example in held_out if example.source != SIMULATED] or held_out
+
+
+def _describe(trained: Sequence[Example], held_out: Sequence[Example], contexts: dict[str, str]) -> list[dict[str, Any]]:
+    kept = by_source(held_out)
+    return [
+        {"drive": Path(source).name, "context": contexts[source], "trained_on": len(frames), "calibrated_on": len(kept.get(source, []))}
+        for source, frames in by_source(trained).items()
+    ]

@@ -1,0 +1,52 @@
+"""What RViz shows, in standard markers."""
+
+import math
+from typing import Any
+
+from hyperdum_ros.frame import Detection, Result
+from hyperdum_ros.messages.basics import Make, pose, xyz
+from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
+
+CUBE, CYLINDER, TEXT = 1, 3, 9  # Marker.type
+DELETE_ALL = 3
+LIFETIME_S = 1  # so that the last boxes do not outlive the node
+ELLIPSE_90 = math.sqrt(-2 * math.log(0.1))  # standard deviations that hold 90% of a 2-D Gaussian
+GAUGE_M = 4.0
+
+
+def marker_array(make: Make, head: Any, result: Result) -> Any:
+    """It starts by clearing the last one. RViz applies a whole array before it draws, so nothing flickers."""
+    markers, lifetime = [make("visualization_msgs/Marker", header=head, action=DELETE_ALL)], make("builtin_interfaces/Duration", sec=LIFETIME_S)
+
+    def add(space: str, kind: int, place: Any, size: tuple[float, ...], rgb: tuple[int, ...], alpha: float, text: str = "") -> None:
+        colour = make("std_msgs/ColorRGBA", r=rgb[0] / 255, g=rgb[1] / 255, b=rgb[2] / 255, a=alpha)
+        markers.append(
+            make(
+                "visualization_msgs/Marker", header=head, ns=space, id=len(markers), type=kind, pose=place,
+                scale=xyz(make, "Vector3", size), color=colour, lifetime=lifetime, text=text,
+            )
+        )  # fmt: skip
+
+    for detection in result.detections or []:
+        if sum(detection.scores.values()) >= SHOWN_SCORE:
+            (x, y, z), (name, score), height = detection.center, detection.best, detection.size[2]
+            rgb, (major, minor, angle) = CLASS_RGB.get(name, OTHER_RGB), _ellipse(detection)
+            add("boxes", CUBE, pose(make, detection.center, detection.yaw), detection.size, rgb, 0.5)
+            add("labels", TEXT, pose(make, (x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
+            add("ellipses", CYLINDER, pose(make, (x, y, z + height / 2), angle), (major, minor, 0.05), (255, 255, 255), 0.8)
+    names = sensor_names(result.sensors)
+    for index, (topic, health) in enumerate(result.sensors.items()):
+        x, rgb, filled = -5.0 - 2.0 * index, STATE_RGB[health.state], max(health.uncertainty * GAUGE_M, 0.05)
+        add("gauges", CUBE, pose(make, (x, 0, 2.5)), (0.5, GAUGE_M, 0.05), OTHER_RGB, 0.3)
+        add("gauges", CUBE, pose(make, (x, (GAUGE_M - filled) / 2, 2.55)), (0.5, filled, 0.1), rgb, 1.0)
+        add("gauges", TEXT, pose(make, (x, 0, 3.2)), (0, 0, 0.6), rgb, 1.0, f"{names[topic]}:{health.state}")
+    return make("visualization_msgs/MarkerArray", markers=markers)
+
+
+def _ellipse(detection: Detection) -> tuple[float, float, float]:
+    """The two diameters and the direction of the first."""
+    xx, xy, yy = detection.covariance
+    mean, spread = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
+    major, minor = (2 * ELLIPSE_90 * math.sqrt(max(variance, 1e-6)) for variance in (mean + spread, mean - spread))
+    return major, minor, math.atan2(2 * xy, xx - yy) / 2

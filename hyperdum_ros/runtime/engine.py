@@ -1,0 +1,43 @@
+"""What all engines share. An engine knows no sensor and no task: it runs a card's steps on named tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.runtime.card import Card
+
+Runner = Callable[..., Sequence[Any]]  # one step: its inputs to its outputs
+
+
+class Source(Protocol):
+    """An input that takes work to make, which a GPU may do itself."""
+
+    def on_host(self) -> NDArray: ...
+
+    def parts(self) -> list[NDArray]:
+        """What to upload. A read-only array is taken to be constant, and goes up once."""
+
+    def on_device(self, parts: list[Any]) -> Any:
+        """The input, from the uploaded parts. The work may depend on their shapes, but not on their values."""
+
+
+Inputs = Mapping[str, "Source | NDArray"]
+
+
+class Engine(Protocol):
+    name: str
+
+    def run(self, inputs: Inputs) -> dict[str, NDArray]: ...
+
+
+def on_host(inputs: Inputs) -> dict[str, NDArray]:
+    return {name: source if isinstance(source, np.ndarray) else source.on_host() for name, source in inputs.items()}
+
+
+def run_steps(card: Card, runners: Mapping[str, Runner], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    tensors = dict(inputs)
+    for step in card.steps:
+        tensors.update(zip(step.outputs, runners[step.name](*(tensors[name] for name in step.inputs)), strict=True))
+    return {name: tensors[name] for name in card.outputs}

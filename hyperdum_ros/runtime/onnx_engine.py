@@ -1,0 +1,68 @@
+"""ONNX Runtime on the CPU."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from hyperdum_ros.errors import EngineError
+from hyperdum_ros.hdc.spec import PATCHES
+from hyperdum_ros.runtime.engine import Inputs, Runner, on_host, run_steps
+from hyperdum_ros.runtime.model import Model
+
+MAX_DEFAULT_THREADS = 4  # the layers are small, and a vehicle's computer has other work
+
+
+def open_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or min(os.cpu_count() or 1, MAX_DEFAULT_THREADS)
+    # Each graph has its own threads, which would otherwise spin on the cores that the next graph needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+class OnnxGraph:
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        self._session, self._names = session, [tensor.name for tensor in session.get_inputs()]
+
+    def __call__(self, *inputs: NDArray) -> Sequence[NDArray]:
+        return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+
+
+class OnnxGate:
+    """The exported gate, with its output bound to its input: the features are scaled where they lie."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, profile: Sequence[NDArray]) -> None:
+        self._session, self._profile, self._binding = session, profile, session.io_binding()
+        self._band_shape, self._columns = session.get_inputs()[0].shape[1:], PATCHES + len(profile[1])
+        for name, array in zip(("table", "prototypes", "levels"), profile, strict=True):
+            self._binding.bind_cpu_input(name, array)
+
+    def __call__(self, features: NDArray, support: NDArray | None = None) -> Sequence[NDArray]:
+        bands, reading = features.reshape(-1, *self._band_shape), np.empty((len(features), self._columns), np.float32)
+        self._binding.bind_cpu_input("bands", bands)
+        if support is not None:
+            self._binding.bind_cpu_input("support", support)
+        for name, array in (("weighted", bands), ("reading", reading)):
+            self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(self._binding)
+        return bands.reshape(features.shape), reading
+
+
+class OnnxEngine:
+    name = "onnxruntime"
+
+    def __init__(self, model: Model, threads: int = 0) -> None:
+        self._card = model.card
+        self.runners: dict[str, Runner] = {}
+        for step in model.card.steps:
+            try:
+                session = open_session(model.graph(step), threads)
+            except Exception as error:  # ONNX Runtime's errors share no base class
+                raise EngineError(f"{model.folder / step.name}.onnx does not load: {error}") from error
+            self.runners[step.name] = OnnxGate(session, model.gate_inputs(step)) if step.gate else OnnxGraph(session)
+
+    def run(self, inputs: Inputs) -> dict[str, NDArray]:
+        return run_steps(self._card, self.runners, on_host(inputs))

@@ -1,0 +1,62 @@
+"""PyTorch, on the CPU or on CUDA."""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from hyperdum_ros.hdc.gate import Gate
+from hyperdum_ros.networks.detector import Detector
+from hyperdum_ros.runtime.card import Step
+from hyperdum_ros.runtime.device_engine import DeviceEngine
+from hyperdum_ros.runtime.engine import Runner
+from hyperdum_ros.runtime.model import WEIGHTS, Model
+
+
+def load_modules(model: Model) -> nn.ModuleDict:
+    """One module for each of the card's steps."""
+    modules = nn.ModuleDict(dict(Detector(model.card.layout, model.card.widths).named_children()))
+    modules.update({step.name: Gate(step.gate) for step in model.card.steps if step.gate})
+    modules.load_state_dict(load_file(model.folder / WEIGHTS))
+    return modules.eval().requires_grad_(False)
+
+
+def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device, fused: bool) -> Runner:
+    profile, form = [torch.tensor(array, device=device) for array in model.gate_inputs(step)], gate.to(device).forward
+    if fused:
+        from hyperdum_ros.hdc.kernel import fused_gate
+
+        assert isinstance(gate, Gate)
+        form = partial(fused_gate, gate)
+    return lambda features, *support: form(features, *profile, *support)
+
+
+def graph_runner(module: nn.Module, device: torch.device, dtype: torch.dtype) -> Runner:
+    for parent in list(module.modules()):  # as ONNX export does, fold each batch norm into the convolution before it
+        children = list(parent.named_children())
+        for (first, layer), (second, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+            if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(layer, norm))
+                setattr(parent, second, nn.Identity())
+    module.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def run(*inputs: Tensor) -> Sequence[Tensor]:
+        outputs = module(*(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in inputs))
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    return run
+
+
+def open_torch(model: Model, device: torch.device | None = None) -> DeviceEngine:
+    device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    modules, cuda = load_modules(model), device.type == "cuda"
+    runners = {
+        step.name: gate_runner(model, step, modules[step.name], device, cuda and find_spec("triton") is not None)
+        if step.gate
+        else graph_runner(modules[step.name], device, torch.float16 if cuda else torch.float32)
+        for step in model.card.steps
+    }
+    return DeviceEngine(f"torch ({device.type})", model.card, runners, device)

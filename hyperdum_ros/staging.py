@@ -1,0 +1,38 @@
+"""Results appear only when they are whole, so a failed run leaves an earlier one as it was."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hyperdum_ros.errors import InputError
+
+
+def check_replaceable(out: Path, names: Collection[str], marker: str, signature: str) -> None:
+    """Refuse to overwrite what is not an earlier result: one whose `marker` file holds `signature`."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give a folder for the results.")
+    taken = [name for name in names if (out / name).exists()]
+    if taken and not ((out / marker).is_file() and signature.encode() in (out / marker).read_bytes()):
+        raise InputError(f"{out} holds {taken[0]}, which is not from an earlier run. Give another folder.")
+
+
+@contextmanager
+def staged(out: Path) -> Iterator[Path]:
+    """A scratch folder whose entries move into `out` on success. Other entries of `out` stay."""
+    created = not out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    try:
+        (scratch / "new").mkdir()
+        yield scratch / "new"
+        for entry in sorted((scratch / "new").iterdir()):
+            if (out / entry.name).is_dir():
+                (out / entry.name).rename(scratch / f"old-{entry.name}")
+            os.replace(entry, out / entry.name)
+    finally:
+        shutil.rmtree(scratch)
+        if created and not any(out.iterdir()):
+            out.rmdir()
