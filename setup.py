@@ -42,7 +42,12 @@ setup(
     ],
     extras_require={
         "train": ["torch>=2.5", "onnx>=1.16", "huggingface_hub>=0.24"],
-        "gpu": ["torch>=2.5", "onnx>=1.16", *(f"{name}; platform_machine == 'x86_64'" for name in ("triton>=3.1", "tensorrt>=10.3"))],
+        "gpu": [
+            "torch>=2.5",
+            "onnx>=1.16",
+            *(f"{name}; platform_machine == 'x86_64'" for name in ("triton>=3.1", "tensorrt>=10.3")),
+        ],
+        "bench": ["torch>=2.5", "onnx>=1.16", "torch-hd>=5.7", "psutil"],
         "test": ["pytest<9"],
     },
 )

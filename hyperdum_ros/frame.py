@@ -1,11 +1,13 @@
 """What goes into the pipeline and what comes out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+from hyperdum_ros.rotations import from_quaternion, to_quaternion, turn
 
 UNKNOWN = "unknown"
 State = Literal["ok", "degraded", "missing"]
@@ -37,6 +39,9 @@ class Camera:
         intrinsics = (fx * sx, fy * sy, (cx + 0.5) * sx - 0.5, (cy + 0.5) * sy - 0.5)
         return Camera((width, height), intrinsics, self.base_from_camera, self.distortion, self.fisheye)
 
+    def moved(self, matrix: NDArray) -> "Camera":
+        return replace(self, base_from_camera=tuple((matrix @ self.pose).ravel().tolist()))
+
     def project(self, points: NDArray) -> NDArray:
         """(N, 3) points in the base frame, in front of the camera, to (N, 2) pixels."""
         local = ((points - self.pose[:3, 3]) @ self.pose[:3, :3])[:, None]
@@ -53,17 +58,48 @@ class Camera:
 @dataclass(frozen=True)
 class Image:
     pixels: NDArray  # (height, width, 3) uint8, BGR
-    camera: Camera  # at the size of `pixels`
+    camera: Camera  # as mounted, at the size of `pixels`
+    motion: NDArray = field(default_factory=lambda: np.eye(4))  # from the base frame then, to that at the frame's stamp
+
+    def moved(self, matrix: NDArray) -> "Image":
+        return Image(self.pixels, self.camera.moved(matrix), matrix @ self.motion @ np.linalg.inv(matrix))
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One moment. Every sensor of the rig is a key, by topic; one that gave nothing usable holds None."""
+    """One moment. Every sensor of the rig is a key, by topic; one that gave nothing usable holds None.
+
+    Points and cameras are in a level frame on the road. That is `frame_id` itself, unless `ground_from_frame` is set.
+    """
 
     stamp_ns: int
     frame_id: str
-    scans: dict[str, NDArray | None]  # (N, 3) float32, finite, in `frame_id`
+    scans: dict[str, NDArray | None]  # (N, 3) float32, finite
     images: dict[str, Image | None]
+    ground_from_frame: NDArray | None = None
+
+    def moved(self, matrix: NDArray) -> "Frame":
+        scans = {
+            topic: None if scan is None else cv2.transform(scan[:, None], matrix[:3])[:, 0]
+            for topic, scan in self.scans.items()
+        }
+        return replace(
+            self, scans=scans, images={topic: image and image.moved(matrix) for topic, image in self.images.items()}
+        )
+
+    def published(self, detections: "list[Detection]") -> "list[Detection]":
+        """From the level frame into `frame_id`."""
+        return (
+            detections
+            if self.ground_from_frame is None
+            else [box.moved(np.linalg.inv(self.ground_from_frame)) for box in detections]
+        )
+
+    def levelled(self, detections: "list[Detection]") -> "list[Detection]":
+        """From `frame_id` into the level frame."""
+        return (
+            detections if self.ground_from_frame is None else [box.moved(self.ground_from_frame) for box in detections]
+        )
 
     @property
     def usable(self) -> bool:
@@ -81,6 +117,11 @@ class Labels:
     names: tuple[str, ...]
     boxes: NDArray  # (N, 7): centre x, y, z, length, width, height, yaw
 
+    def moved(self, matrix: NDArray) -> "Labels":
+        heading = np.c_[np.cos(self.boxes[:, 6]), np.sin(self.boxes[:, 6])] @ matrix[:2, :2].T
+        centres = self.boxes[:, :3] @ matrix[:3, :3].T + matrix[:3, 3]
+        return Labels(self.names, np.c_[centres, self.boxes[:, 3:6], np.arctan2(heading[:, 1], heading[:, 0])])
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -90,6 +131,18 @@ class Detection:
     scores: dict[str, float]  # by class, best first, `unknown` included
     covariance: tuple[float, float, float]  # of the centre, in m²: xx, xy, yy
     uncertainty: dict[str, float]  # at this place, by topic, for each sensor that sees it
+    orientation: tuple[float, ...] | None = None  # quaternion x, y, z, w, where the frame's z is not up
+
+    def moved(self, matrix: NDArray) -> "Detection":
+        (xx, xy, yy), flat = self.covariance, matrix[:2, :2]
+        rotation = matrix[:3, :3] @ (from_quaternion(self.orientation) if self.orientation else turn(self.yaw))
+        return replace(
+            self,
+            center=tuple((matrix[:3] @ [*self.center, 1]).tolist()),
+            yaw=float(np.arctan2(rotation[1, 0], rotation[0, 0])),
+            covariance=tuple((flat @ [[xx, xy], [xy, yy]] @ flat.T).ravel()[[0, 1, 3]].tolist()),
+            orientation=None if rotation[2, 2] > 1 - 1e-9 else to_quaternion(rotation),
+        )
 
     @property
     def box(self) -> NDArray:
@@ -113,6 +166,6 @@ class SensorHealth:
 class Result:
     stamp_ns: int
     frame_id: str
-    detections: list[Detection] | None  # None when no sensor was usable; empty when nothing was seen
+    detections: list[Detection] | None  # in `frame_id`. None when no sensor was usable; empty when nothing was seen
     sensors: dict[str, SensorHealth]
     latency_ms: dict[str, float] = field(default_factory=dict)

@@ -21,7 +21,9 @@ class Health:
         self._degraded: dict[str, bool] = defaultdict(bool)
 
     def update(self, readings: dict[str, tuple[str, NDArray] | None]) -> dict[str, SensorHealth]:
-        return {topic: self._judge(topic, *reading) if reading else SensorHealth() for topic, reading in readings.items()}
+        return {
+            topic: self._judge(topic, *reading) if reading else SensorHealth() for topic, reading in readings.items()
+        }
 
     def _judge(self, topic: str, gate: str, reading: NDArray) -> SensorHealth:
         uncertainty, weight = float(reading[UNCERTAINTY]), float(reading[WEIGHT])

@@ -2,16 +2,14 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.detection.task import DetectionTask
 from hyperdum_ros.frame import Frame, Result, SensorHealth
 from hyperdum_ros.health import Health
 from hyperdum_ros.runtime.engines import open_engine
-from hyperdum_ros.runtime.model import Model, load_model, shipped_model
+from hyperdum_ros.runtime.model import Model, open_model
 from hyperdum_ros.sensors.intake import Intake
-from hyperdum_ros.sensors.rig import Rig
 from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.settings import Settings
 
@@ -19,23 +17,27 @@ from hyperdum_ros.settings import Settings
 class Pipeline:
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
         settings = settings or Settings()
-        self.model = model or load_model(Path(settings.model).expanduser() if settings.model else shipped_model())
+        self.model = model or open_model(settings.model)
         self.task = DetectionTask(self.model.card.layout, self.model.scorer, settings.min_score)
         self.engine, self.warning = open_engine(
-            self.model, settings.engine, settings.threads, lambda: self.task.inputs(probe_frame(cameras=1))
+            self.model, settings.engine, settings.cpu_threads, lambda: self.task.inputs(probe_frame(cameras=1))
         )
         self.health = Health(self.model.card)
 
     def process(self, frame: Frame) -> Result:
         if not frame.usable:
-            return Result(frame.stamp_ns, frame.frame_id, None, dict.fromkeys([*frame.scans, *frame.images], SensorHealth()))
+            return Result(
+                frame.stamp_ns, frame.frame_id, None, dict.fromkeys([*frame.scans, *frame.images], SensorHealth())
+            )
         outputs = self.engine.run(self.task.inputs(frame))
         sensors = self.health.update(self.task.readings(frame, outputs))
-        return Result(frame.stamp_ns, frame.frame_id, self.task.decode(frame, outputs, sensors), sensors)
+        return Result(
+            frame.stamp_ns, frame.frame_id, frame.published(self.task.decode(frame, outputs, sensors)), sensors
+        )
 
-    def warm_up(self, rig: Rig) -> None:
+    def warm_up(self, cameras: int) -> None:
         """Load compiled code and build engines for this many cameras now, not while the first frame waits."""
-        frame = probe_frame(len(rig.cameras))
+        frame = probe_frame(cameras)
         outputs = self.engine.run(self.task.inputs(frame))
         self.task.decode(frame, outputs, {})
 

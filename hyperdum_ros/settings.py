@@ -1,11 +1,13 @@
-"""What a deployment may choose. The node's parameters, the command line's flags and the manual's table derive from it."""
+"""What a deployment may choose. The node's parameters, the flags and the manual's table derive from it."""
 
+import os
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hyperdum_ros.errors import InputError
 
 ENGINES = ("auto", "onnxruntime", "tensorrt", "torch")
+MAX_DEFAULT_THREADS = 4  # the layers are small, and a vehicle's computer has other work
 
 
 def _setting(default: Any, text: str, **more: Any) -> Any:
@@ -16,7 +18,11 @@ def _setting(default: Any, text: str, **more: Any) -> Any:
 class Settings:
     lidar_topics: tuple[str, ...] = _setting((), "PointCloud2 topics, or none. Found if not given.")
     camera_topics: tuple[str, ...] = _setting((), "Image or CompressedImage topics, or none. Found if not given.")
-    base_frame: str = _setting("base_link", "The frame of the detections: x ahead, z up, on the road.")
+    base_frame: str = _setting("base_link", "The frame of the detections, with z up. Without a base_link, the lidar's.")
+    rig: str = _setting("", "A rig.yaml with mounts and lenses, for data that lacks them.")
+    body_m: tuple[float, ...] = _setting(
+        (), "The vehicle's outline in the base frame, whose returns are dropped: x min, x max, y min, y max."
+    )
     model: str = _setting("", "A model folder. The shipped one if not given.")
     engine: str = _setting("auto", f"One of {', '.join(ENGINES)}.", choices=ENGINES)
     threads: int = _setting(0, "CPU threads for the network. 0 takes the cores there are, up to 4.", limits=(0, 256))
@@ -24,8 +30,36 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, choices, limits = getattr(self, setting.name), setting.metadata.get("choices"), setting.metadata.get("limits")
+            value, choices, limits = (
+                getattr(self, setting.name),
+                setting.metadata.get("choices"),
+                setting.metadata.get("limits"),
+            )
             if choices and value not in choices:
                 raise InputError(f"{setting.name} is '{value}'; use one of {', '.join(choices)}.")
             if limits and not limits[0] <= value <= limits[1]:
                 raise InputError(f"{setting.name} is {value}; it must be from {limits[0]} to {limits[1]}.")
+        body = self.body_m
+        if body and not (len(body) == 4 and body[0] < body[1] and body[2] < body[3]):
+            raise InputError(f"body_m is {list(body)}; it must be four numbers: x min, x max, y min, y max.")
+
+    @property
+    def cpu_threads(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or min(cores or 1, MAX_DEFAULT_THREADS)
+
+    def as_flags(self) -> list[str]:
+        """For a command line that means the same."""
+        flags = []
+        for setting in fields(self):
+            flag, value = flag_of(setting.name), getattr(self, setting.name)
+            if setting.name.endswith("_topics"):
+                flags += [f"{flag}={topic}" for topic in value]
+            elif value != setting.default:
+                flags += [flag, *map(str, value)] if isinstance(value, tuple) else [f"{flag}={value}"]
+        return flags
+
+
+def flag_of(setting: str) -> str:
+    """A list of topics is given one flag at a time."""
+    return "--" + setting.replace("_topics", "_topic").replace("_", "-")

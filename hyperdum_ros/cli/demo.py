@@ -13,7 +13,10 @@ DRIVE = "simulated-drive"
 
 
 @with_settings
-def demo(settings: Settings, out: Annotated[Path, typer.Option(metavar="DIR", help="For the bag and the results.")] = Path("out/demo")) -> None:
+def demo(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the bag and the results.")] = Path("out/demo"),
+) -> None:
     """Simulate a short drive with a blinded camera and a fogged lidar, and replay it."""
     from hyperdum_ros.data.demo_drive import write_demo_bag
     from hyperdum_ros.staging import check_replaceable, staged

@@ -4,13 +4,16 @@ import sys
 
 import typer
 
+from hyperdum_ros.cli.bench import bench
+from hyperdum_ros.cli.build import build
 from hyperdum_ros.cli.demo import demo
+from hyperdum_ros.cli.doctor import doctor
 from hyperdum_ros.cli.export import export
 from hyperdum_ros.cli.replay import replay
 from hyperdum_ros.cli.train import train
 from hyperdum_ros.errors import EngineError, InputError
 
-TRAIN_EXTRA = ("torch", "onnx", "huggingface_hub")
+EXTRAS = {"torch": "train", "onnx": "train", "huggingface_hub": "train", "torchhd": "bench", "psutil": "bench"}
 
 app = typer.Typer(
     help="Camera and lidar 3D detection that knows when a sensor can't be trusted.",
@@ -19,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (replay, demo, train, export):
+for command in (replay, demo, doctor, train, export, build, bench):
     app.command()(command)
 
 
@@ -29,6 +32,8 @@ def main() -> None:
     except (InputError, EngineError, OSError) as error:
         sys.exit(" ".join(str(error).split()))
     except ModuleNotFoundError as error:
-        if error.name not in TRAIN_EXTRA:
+        if error.name == "rclpy":
+            sys.exit("This needs ROS 2: source its setup.bash, and use a Python that sees its packages.")
+        if error.name not in EXTRAS:
             raise
-        sys.exit(f"This command needs {error.name}. In a checkout of hyperdum_ros, run: pip install '.[train]'")
+        sys.exit(f"This needs {error.name}. In a checkout of hyperdum_ros, run: pip install '.[{EXTRAS[error.name]}]'")

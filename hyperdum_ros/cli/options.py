@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from hyperdum_ros.settings import Settings
+from hyperdum_ros.settings import Settings, flag_of
+
+KINDS: dict[Any, Any] = {tuple[str, ...]: list[str] | None, tuple[float, ...]: tuple[float, float, float, float] | None}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -16,17 +18,25 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "settings"]
     for setting in fields(Settings):
-        many = isinstance(setting.default, tuple)
-        flag = "--" + setting.name.replace("_", "-").removesuffix("s" if many else "")
-        option = typer.Option(flag, help=setting.metadata["help"] + " May be repeated." * many, show_default=bool(setting.default))
-        kind: Any = list[str] if many else type(setting.default)
-        default = [] if many else setting.default
-        parameters.append(inspect.Parameter(setting.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]))
+        kind, default = KINDS.get(setting.type, setting.type), setting.default
+        text = setting.metadata["help"] + " May be repeated." * setting.name.endswith("_topics")
+        option = typer.Option(flag_of(setting.name), help=text, show_default=bool(default))
+        default = None if default == () else default
+        parameters.append(
+            inspect.Parameter(
+                setting.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+            )
+        )
 
     @wraps(command)
     def run(**arguments: Any) -> None:
         values = {setting.name: arguments.pop(setting.name) for setting in fields(Settings)}
-        command(settings=Settings(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}), **arguments)  # type: ignore[arg-type]
+        given: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in values.items()
+            if value is not None
+        }
+        command(settings=Settings(**given), **arguments)
 
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -15,7 +15,9 @@ from hyperdum_ros.settings import Settings
 def replay(
     settings: Settings,
     bags: Annotated[list[Path], typer.Argument(metavar="BAG...", help="Recordings. No ROS is needed.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the results; with several bags, a folder in it for each.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the results; with several bags, a folder in it for each.")
+    ],
 ) -> None:
     """Detect on bags, and write the detections and a report."""
     if len(bags) == 1:

@@ -19,11 +19,17 @@ def train(
     simulated_frames: Annotated[int, typer.Option(min=0, help="To add to the bags' frames.")] = 150,
     context: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=PATTERN", help="The context of bags whose name matches; the rest are day. May be repeated."),
+        typer.Option(
+            metavar="NAME=PATTERN", help="The context of bags whose name matches; the rest are day. May be repeated."
+        ),
     ] = None,
-    patch_dimensions: Annotated[int, typer.Option(min=64, max=100_000, help="Of a patch's hypervector.")] = GateSpec.patch_dimensions,
+    patch_dimensions: Annotated[
+        int, typer.Option(min=64, max=100_000, help="Of a patch's hypervector.")
+    ] = GateSpec.patch_dimensions,
     base_frame: Annotated[str, typer.Option(help="The frame of the labels.")] = Settings.base_frame,
-    licence: Annotated[str, typer.Option(help="The terms that the data puts on the weights, for the card.")] = "not stated",
+    licence: Annotated[
+        str, typer.Option(help="The terms that the data puts on the weights, for the card.")
+    ] = "not stated",
 ) -> None:
     """Train a model on labelled bags. Run the same command again to resume."""
     from hyperdum_ros.learning import train as library
@@ -35,7 +41,16 @@ def train(
             raise InputError(f"--context {name}={pattern} matches no bag. Write it as in --context 'rain=wet-*'.")
     paths = tuple(dict.fromkeys(bag.resolve() for bag in bags))
     recipe = Recipe(paths, steps, weighting_steps, simulated_frames, contexts, base_frame, patch_dimensions)
-    flags = {"steps": steps, "weighting-steps": weighting_steps, "simulated-frames": simulated_frames, "patch-dimensions": patch_dimensions, "base-frame": base_frame}
-    words = [*(f"--{flag}={value}" for flag, value in flags.items()), *(f"--context={entry}" for entry in context or [])]
+    flags = {
+        "steps": steps,
+        "weighting-steps": weighting_steps,
+        "simulated-frames": simulated_frames,
+        "patch-dimensions": patch_dimensions,
+        "base-frame": base_frame,
+    }
+    words = [
+        *(f"--{flag}={value}" for flag, value in flags.items()),
+        *(f"--context={entry}" for entry in context or []),
+    ]
     command = shlex.join(["hyperdum", "train", *(path.name for path in paths), "--out=MODEL", *words])
     print(f"Model: {library.train(recipe, out, {'licence': licence, 'command': command}).folder.resolve()}")

@@ -1,7 +1,7 @@
-"""Reading a bag as frames."""
+"""Reading a bag's messages."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from rosbags.highlevel import AnyReader
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Labels
 from hyperdum_ros.messages.typestore import typestore
-from hyperdum_ros.sensors.intake import Intake
-from hyperdum_ros.sensors.rig import TF_STATIC, find_rig
-from hyperdum_ros.sensors.sync import Moment, stamp_ns
-from hyperdum_ros.sensors.transforms import MissingTransformError
+from hyperdum_ros.sensors.intake import OnError
+from hyperdum_ros.sensors.streams import stamp_ns
+
+Record = tuple[str, Any, int]  # topic, message, time of recording
 
 
 class Bag:
@@ -23,18 +23,34 @@ class Bag:
         self.path, self._reader = path, reader
         used = [connection for connection in reader.connections if connection.msgcount]
         self.types = {connection.topic: connection.msgtype for connection in used}
+        self.duration_ns = reader.duration
+        self.offers = {  # as the recorder saw each topic's publishers
+            connection.topic: "reliable"
+            if all(qos.reliability.name == "RELIABLE" for qos in offered)
+            else "best effort"
+            for connection in used
+            if (offered := getattr(connection.ext, "offered_qos_profiles", None))
+        }
         self.counts: Counter[str] = Counter()
         for connection in used:
             self.counts[connection.topic] += connection.msgcount
 
-    def messages(self, topics: Collection[str]) -> Iterator[tuple[str, Any, int]]:
-        """Topic, message and time of recording."""
+    def messages(self, topics: Collection[str], on_error: OnError | None = None) -> Iterator[Record]:
+        """With `on_error`, a message that does not parse goes there and costs only itself."""
+        for connection, time_ns, raw in self._raw_messages(topics):
+            try:
+                message = self._reader.deserialize(raw, connection.msgtype)
+            except Exception as error:  # the generated parsers fail in many ways
+                if on_error is None:
+                    raise InputError(f"{self.path} has a damaged message on {connection.topic}.") from error
+                on_error(connection.topic, InputError(f"the message is no whole {connection.msgtype}"))
+            else:
+                yield connection.topic, message, time_ns
+
+    def _raw_messages(self, topics: Collection[str]) -> Iterator[tuple[Any, int, bytes]]:
         connections = [connection for connection in self._reader.connections if connection.topic in topics]
-        if not connections:  # rosbags takes no connections to mean all of them
-            return
         try:
-            for connection, time_ns, raw in self._reader.messages(connections):
-                yield connection.topic, self._reader.deserialize(raw, connection.msgtype), time_ns
+            yield from self._reader.messages(connections) if connections else ()  # to rosbags, none means all
         except Exception as error:  # each storage format and codec has errors of its own
             raise InputError(f"{self.path} is damaged: {error}") from error
 
@@ -70,32 +86,3 @@ def open_bag(path: Path) -> Iterator[Bag]:
         yield Bag(path, reader)
     finally:
         reader.close()
-
-
-class Recording:
-    """A bag's sensors. Iterate for its moments, and give each to `intake.decode` for a frame."""
-
-    def __init__(
-        self, bag: Bag, base_frame: str, min_image_width: int, lidars: Sequence[str] = (), cameras: Sequence[str] = ()
-    ) -> None:
-        self.bag, self.rig = bag, find_rig(bag.types, lidars, cameras)
-        self.intake = Intake(self.rig, base_frame, min_image_width, self._note)
-        self.skipped: Counter[str] = Counter()  # messages by topic
-        self.first_problem: dict[str, str] = {}
-        self.expected_frames = bag.counts[self.rig.sensors[0]]
-
-    def __iter__(self) -> Iterator[Moment]:
-        # Latched topics may be recorded after the first scan, though they held before it.
-        for record in self.bag.messages([TF_STATIC]):
-            self.intake.push(*record)
-        for info in self.rig.cameras.values():
-            self.intake.push(*next(self.bag.messages([info])))
-        for record in self.bag.messages(self.rig.topics):
-            yield from self.intake.push(*record)
-        yield from self.intake.sync.flush()
-
-    def _note(self, topic: str, error: InputError) -> None:
-        if isinstance(error, MissingTransformError):
-            raise InputError(f"{topic}: {error}.")
-        self.skipped[topic] += 1
-        self.first_problem.setdefault(topic, str(error))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from rosbags.interfaces import Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import StoragePlugin, Writer
@@ -11,9 +11,19 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from hyperdum_ros.messages.typestore import typestore
 from hyperdum_ros.sensors.rig import TF_STATIC
 
-METADATA_VERSION = 8  # Humble cannot parse 9
+METADATA_VERSION: Final = 8  # Humble cannot parse 9
 NEVER = QosTime(0, 0)
-LATCHED = Qos(QosHistory.KEEP_LAST, 1, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL, NEVER, NEVER, QosLiveliness.AUTOMATIC, NEVER, False)
+LATCHED = Qos(
+    QosHistory.KEEP_LAST,
+    1,
+    QosReliability.RELIABLE,
+    QosDurability.TRANSIENT_LOCAL,
+    NEVER,
+    NEVER,
+    QosLiveliness.AUTOMATIC,
+    NEVER,
+    False,
+)
 
 
 @contextmanager

@@ -45,5 +45,5 @@ CAMERA_FAULTS: dict[str, Corruption] = {"underexposure": underexpose, "overexpos
 LIDAR_FAULTS: dict[str, Corruption] = {"fog": fog, "jitter": jitter}
 
 
-def random_fault(faults: dict[str, Corruption], data: NDArray, rng: Generator) -> NDArray:
-    return list(faults.values())[rng.integers(len(faults))](data, min(rng.uniform(0.2, 1.1), 1), rng)
+def random_fault(faults: dict[str, Corruption], data: NDArray, rng: Generator, mildest: float = 0.2) -> NDArray:
+    return list(faults.values())[rng.integers(len(faults))](data, min(rng.uniform(mildest, 1.1), 1), rng)

@@ -18,7 +18,9 @@ BLINDED, FOGGED = (0.22, 0.42), (0.62, 0.82)  # shares of the drive
 def write_demo_bag(path: Path, frames: int = FRAMES) -> None:
     rng = np.random.default_rng(0)
     with bag_writer(path) as write:
-        for index, (frame, labels) in enumerate(tqdm(simulate(0, frames), "simulating", frames, unit="frame", leave=False, disable=None)):
+        for index, (frame, labels) in enumerate(
+            tqdm(simulate(0, frames), "simulating", frames, unit="frame", leave=False, disable=None)
+        ):
             if index == 0:
                 write(*mounts(frame, LIDAR_POSITION))
             if BLINDED[0] <= index / frames < BLINDED[1] and (image := frame.images[CAMERA_TOPIC]):

@@ -44,7 +44,9 @@ def _cast(origin: NDArray, directions: NDArray, azimuths: NDArray, solids: NDArr
         half_angle = np.arcsin(spread) if spread < 1 else np.pi
         for lap in (-2 * np.pi, 0.0, 2 * np.pi):
             bearing = np.arctan2(y, x) + lap
-            for i in range(np.searchsorted(azimuths, bearing - half_angle), np.searchsorted(azimuths, bearing + half_angle)):
+            for i in range(
+                np.searchsorted(azimuths, bearing - half_angle), np.searchsorted(azimuths, bearing + half_angle)
+            ):
                 dx, dy = directions[i, 0], directions[i, 1]
                 ray = (dx * cos + dy * sin, dy * cos - dx * sin, directions[i, 2])
                 enter, leave, face = 0.0, hits[0, i], -1
@@ -59,7 +61,9 @@ def _cast(origin: NDArray, directions: NDArray, azimuths: NDArray, solids: NDArr
 
 
 def lidar_rays(position: NDArray, beams: int, columns: int = 1200) -> Rays:
-    azimuth, elevation = np.meshgrid((np.arange(columns) + 0.3) * 2 * np.pi / columns, np.radians(np.linspace(-22, 6, beams)))
+    azimuth, elevation = np.meshgrid(
+        (np.arange(columns) + 0.3) * 2 * np.pi / columns, np.radians(np.linspace(-22, 6, beams))
+    )
     return Rays(position, np.stack([np.cos(azimuth), np.sin(azimuth), np.tan(elevation)], -1).reshape(-1, 3))
 
 
@@ -72,7 +76,9 @@ def scan(rays: Rays, solids: NDArray, rng: np.random.Generator) -> NDArray:
     """(N, 3) float32 returns in the base frame."""
     distance, solid, _ = rays.cast(solids)
     material = np.where(solid >= 0, solids[solid, 7], -1)
-    distance = distance + rng.normal(0, 0.02, len(distance)) + (material == LEAVES) * rng.exponential(0.25, len(distance))
+    distance = (
+        distance + rng.normal(0, 0.02, len(distance)) + (material == LEAVES) * rng.exponential(0.25, len(distance))
+    )
     kept = (distance < 80) & (rng.random(len(distance)) > np.where(material == GLASS, 0.5, 0.03))
     return (rays.origin + rays.directions[kept] * distance[kept, None]).astype(np.float32)
 

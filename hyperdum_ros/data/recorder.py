@@ -6,30 +6,34 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
+from hyperdum_ros.data.bag import Record
 from hyperdum_ros.frame import Detection, Frame, Image, Labels
-from hyperdum_ros.messages.basics import header, xyz
+from hyperdum_ros.messages.basics import header, quaternion, xyz
 from hyperdum_ros.messages.detections import detection_array
 from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.messages.rasters import point_cloud
 from hyperdum_ros.messages.typestore import bag_message as make
+from hyperdum_ros.rotations import rigid, to_quaternion
 from hyperdum_ros.sensors.rig import TF_STATIC, info_topic
-
-Record = tuple[str, Any, int]  # topic, message, time of recording
-FLOAT32 = 7
 
 
 def mounts(frame: Frame, lidar_position: NDArray) -> Record:
-    names, poses = sensor_names([*frame.scans, *frame.images]), {topic: np.eye(4) for topic in frame.scans}
-    for pose in poses.values():
-        pose[:3, 3] = lidar_position
+    names, poses = (
+        sensor_names([*frame.scans, *frame.images]),
+        dict.fromkeys(frame.scans, rigid(np.eye(3), lidar_position)),
+    )
     poses |= {topic: image.camera.pose for topic, image in frame.images.items() if image}
     edges = []
     for topic, pose in poses.items():
-        rotation = make("geometry_msgs/Quaternion", **dict(zip("xyzw", Rotation.from_matrix(pose[:3, :3]).as_quat(), strict=True)))
-        transform = make("geometry_msgs/Transform", translation=xyz(make, "Vector3", pose[:3, 3].tolist()), rotation=rotation)
+        rotation = quaternion(make, to_quaternion(pose[:3, :3]))
+        transform = make(
+            "geometry_msgs/Transform", translation=xyz(make, "Vector3", pose[:3, 3].tolist()), rotation=rotation
+        )
         head = header(make, frame.stamp_ns, frame.frame_id)
-        edges.append(make("geometry_msgs/TransformStamped", header=head, child_frame_id=names[topic], transform=transform))
+        edges.append(
+            make("geometry_msgs/TransformStamped", header=head, child_frame_id=names[topic], transform=transform)
+        )
     return TF_STATIC, make("tf2_msgs/TFMessage", transforms=edges), frame.stamp_ns
 
 
@@ -39,22 +43,24 @@ def records(frame: Frame, labels: Labels, lidar_position: NDArray) -> Iterator[R
         if image:
             head, jpeg = header(make, stamp, names[topic]), cv2.imencode(".jpg", image.pixels)[1].ravel()
             yield info_topic(topic), _camera_info(head, image), stamp
-            yield topic, make("sensor_msgs/CompressedImage", header=head, format="bgr8; jpeg compressed bgr8", data=jpeg), stamp
+            yield (
+                topic,
+                make("sensor_msgs/CompressedImage", header=head, format="bgr8; jpeg compressed bgr8", data=jpeg),
+                stamp,
+            )
     for topic, scan in frame.scans.items():
         if scan is not None:
-            yield topic, _cloud(header(make, stamp, names[topic]), scan - lidar_position), stamp
-    boxes = [Detection(tuple(b[:3]), tuple(b[3:6]), b[6], {name: 1.0}, (0, 0, 0), {}) for name, b in zip(labels.names, labels.boxes.tolist(), strict=True)]
+            yield topic, point_cloud(make, header(make, stamp, names[topic]), scan - lidar_position), stamp
+    boxes = [
+        Detection(tuple(b[:3]), tuple(b[3:6]), b[6], {name: 1.0}, (0, 0, 0), {})
+        for name, b in zip(labels.names, labels.boxes.tolist(), strict=True)
+    ]
     yield "/labels", detection_array(make, header(make, stamp, frame.frame_id), boxes), stamp
-
-
-def _cloud(head: Any, points: NDArray) -> Any:
-    fields = [make("sensor_msgs/PointField", name=name, offset=4 * i, datatype=FLOAT32, count=1) for i, name in enumerate("xyz")]
-    data = np.ascontiguousarray(points, "<f4").view(np.uint8).ravel()
-    sizes = {"height": 1, "width": len(points), "point_step": 12, "row_step": len(data)}
-    return make("sensor_msgs/PointCloud2", header=head, fields=fields, data=data, is_dense=True, **sizes)
 
 
 def _camera_info(head: Any, image: Image) -> Any:
     (width, height), k = image.camera.size, image.camera.matrix
     matrices = {"k": k.ravel(), "r": np.eye(3).ravel(), "p": np.c_[k, np.zeros(3)].ravel(), "d": np.zeros(5)}
-    return make("sensor_msgs/CameraInfo", header=head, width=width, height=height, distortion_model="plumb_bob", **matrices)
+    return make(
+        "sensor_msgs/CameraInfo", header=head, width=width, height=height, distortion_model="plumb_bob", **matrices
+    )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.detection.boxes import turn
 from hyperdum_ros.frame import Labels
+from hyperdum_ros.rotations import turn
 
 LANE_M = 3.5
 ROAD_Y = (-4.4, 11.4)  # three lanes, and parking on both sides

@@ -5,14 +5,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperdum_ros.rotations import turn
+
 SIGNS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, 1), (1, -1), (-1, -1), (-1, 1))])
 EDGES = np.array([edge for i in range(4) for edge in ((i, (i + 1) % 4), (i + 4, (i + 1) % 4 + 4), (i, i + 4))])
-
-
-def turn(yaw: float) -> NDArray:
-    """The 3 x 3 rotation about z."""
-    cos, sin = np.cos(yaw), np.sin(yaw)
-    return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
 def corners(box: NDArray) -> NDArray:

@@ -20,7 +20,9 @@ def depth_bin(range_m: NDArray, view: View) -> NDArray:
 
 def feature_index(across: NDArray, down: NDArray, layout: Layout) -> NDArray:
     rows, columns = layout.feature_size
-    return np.clip(down * rows, 0, rows - 1).astype(int) * columns + np.clip(across * columns, 0, columns - 1).astype(int)
+    return np.clip(down * rows, 0, rows - 1).astype(int) * columns + np.clip(across * columns, 0, columns - 1).astype(
+        int
+    )
 
 
 def lift_table(centres: NDArray, views: Sequence[View | None], layout: Layout) -> NDArray:

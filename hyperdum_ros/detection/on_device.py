@@ -16,16 +16,24 @@ def rasterise(points: Tensor, layout: Layout) -> Tensor:
     kept = ((place >= 0) & (place < cells)).all(1) & (z > FLOOR_M) & (z < CEILING_M)
     place, z = torch.where(kept[:, None], place, 0), torch.where(kept, z, 0)
     # The other points add nothing, and are spread over all cells so that their atomics do not queue at one.
-    index = torch.where(kept, place[:, 0].long() * cells + place[:, 1].long(), torch.arange(len(z), device=device) % area)
+    index = torch.where(
+        kept, place[:, 0].long() * cells + place[:, 1].long(), torch.arange(len(z), device=device) % area
+    )
     level = ((z - FIRST_SLICE_M) * (1 / SLICE_M)).long().clamp(0, SLICES - 1)
-    slices = z.new_zeros(SLICES * area).index_add_(0, level * area + index, kept.float()).clamp(max=1).view(SLICES, area)
+    slices = (
+        z.new_zeros(SLICES * area).index_add_(0, level * area + index, kept.float()).clamp(max=1).view(SLICES, area)
+    )
     sums = z.new_zeros(3, area).index_add_(1, index, torch.cat([kept.float()[None], place.frac().T]))
-    extremes = z.new_full((2, area), -1e3).scatter_reduce_(1, index.expand(2, -1), torch.where(kept, torch.stack([z, -z]), -1e3), "amax")
+    extremes = z.new_full((2, area), -1e3).scatter_reduce_(
+        1, index.expand(2, -1), torch.where(kept, torch.stack([z, -z]), -1e3), "amax"
+    )
     steps = (torch.arange(cells, device=device) + 0.5) * layout.cell_m - layout.range_m
     centres = torch.stack(torch.meshgrid(steps, steps, indexing="ij")).flatten(1)
     bearing = centres * (0.5 / (centres.square().sum(0).sqrt() + 1e-3) + 0.02)
     count, means = (sums[:1] / FULL_COUNT).clamp(max=1).sqrt(), 4 * sums[1:] / sums[:1].clamp(min=1) - 2
-    return (torch.cat([slices, count, means, extremes[:1], -extremes[1:], bearing]) * (sums[:1] > 0)).view(-1, cells, cells)
+    return (torch.cat([slices, count, means, extremes[:1], -extremes[1:], bearing]) * (sums[:1] > 0)).view(
+        -1, cells, cells
+    )
 
 
 def make_strips(images: list[Tensor], maps: list[Tensor], layout: Layout) -> Tensor:
@@ -33,8 +41,12 @@ def make_strips(images: list[Tensor], maps: list[Tensor], layout: Layout) -> Ten
     strips = images[0].new_zeros((len(images), layout.strip_height, layout.strip_width, 3))
     for strip, image, places in zip(strips, images, maps, strict=True):
         if image.numel():
-            shrunk = functional.avg_pool2d(image.permute(2, 0, 1)[None].float(), reduction(image.shape[1], layout.strip_width))
-            grid = torch.stack([(2 * places[0] + 1) / shrunk.shape[3] - 1, (2 * places[1] + 1) / shrunk.shape[2] - 1], -1)
+            shrunk = functional.avg_pool2d(
+                image.permute(2, 0, 1)[None].float(), reduction(image.shape[1], layout.strip_width)
+            )
+            grid = torch.stack(
+                [(2 * places[0] + 1) / shrunk.shape[3] - 1, (2 * places[1] + 1) / shrunk.shape[2] - 1], -1
+            )
             sampled = functional.grid_sample(shrunk, grid[None], padding_mode="border", align_corners=False)
             strip.copy_(sampled[0].permute(1, 2, 0).round())
     return strips

@@ -41,6 +41,12 @@ def boxes_of(rows: NDArray) -> NDArray:
     return np.c_[rows[:, OFFSET], rows[:, Z], sizes, yaw - backwards * np.copysign(np.pi, yaw)]
 
 
+def is_own_body(boxes: NDArray) -> NDArray:
+    """Nothing else can stand on the base frame's origin."""
+    x, y, cos, sin = boxes[:, 0], boxes[:, 1], np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
+    return (np.abs(x * cos + y * sin) < boxes[:, 3] / 2) & (np.abs(y * cos - x * sin) < boxes[:, 4] / 2)
+
+
 def covariances_of(rows: NDArray, yaw: NDArray) -> NDArray:
     """(N, 3) xx, xy and yy of the centres. A Laplace distribution of scale b has variance 2 b²."""
     along, across = 2 * np.exp(2 * np.clip(rows[:, LOG_SPREAD], -5, 3)).T

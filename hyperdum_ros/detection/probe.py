@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from hyperdum_ros.detection.boxes import turn
 from hyperdum_ros.frame import Camera, Frame, Image
-
-OPTICAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])  # a camera that looks along x
+from hyperdum_ros.rotations import rigid, turn
+from hyperdum_ros.sensors.rig_file import OPTICAL
 
 
 def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384, 192)) -> Frame:
@@ -13,12 +12,15 @@ def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384
     rng = np.random.default_rng(0)
     azimuth, range_m = rng.uniform(0, 2 * np.pi, points), 3 + rng.exponential(12, points)
     scan = np.c_[range_m * np.cos(azimuth), range_m * np.sin(azimuth), rng.normal(0, 0.02, points)]
-    scan[::4] = rng.uniform([-2, -0.9, 0.2], [2, 0.9, 1.5], scan[::4].shape) + rng.uniform(-30, 30, (16, 3))[np.arange(0, points, 4) // 4 % 16] * [1, 1, 0]
+    scan[::4] = rng.uniform([-2, -0.9, 0.2], [2, 0.9, 1.5], scan[::4].shape) + rng.uniform(-30, 30, (16, 3))[
+        np.arange(0, points, 4) // 4 % 16
+    ] * [1, 1, 0]
     images: dict[str, Image | None] = {}
     for index in range(cameras):
-        pose = np.eye(4)
-        pose[:3, :3], pose[2, 3] = turn(2 * np.pi * index / cameras) @ OPTICAL, 1.5
+        pose = rigid(turn(2 * np.pi * index / cameras) @ OPTICAL, [0, 0, 1.5])
         camera = Camera(size, (0.7 * size[0], 0.7 * size[0], size[0] / 2, size[1] / 2), tuple(pose.ravel().tolist()))
         blocks = rng.integers(40, 200, (12, 24, 3), np.uint8)
-        images[f"/camera_{index}"] = Image(blocks[np.arange(size[1]) * 12 // size[1]][:, np.arange(size[0]) * 24 // size[0]].copy(), camera)
+        images[f"/camera_{index}"] = Image(
+            blocks[np.arange(size[1]) * 12 // size[1]][:, np.arange(size[0]) * 24 // size[0]].copy(), camera
+        )
     return Frame(0, "base_link", {"/lidar": scan.astype(np.float32)}, images)

@@ -50,7 +50,10 @@ class Strips:
     def parts(self) -> list[NDArray]:
         """Pixels and map for each camera; both empty for a missing one."""
         nothing = np.zeros(0, np.uint8)
-        pairs = [(image.pixels, strip_map(image.camera, self.layout)[1]) if image else (nothing, nothing) for image in self.images]
+        pairs = [
+            (image.pixels, strip_map(image.camera, self.layout)[1]) if image else (nothing, nothing)
+            for image in self.images
+        ]
         return [part for pair in pairs for part in pair]
 
     def on_device(self, parts: "list[Tensor]") -> "Tensor":

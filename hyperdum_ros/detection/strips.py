@@ -48,14 +48,28 @@ def view_of(camera: Camera) -> View:
     return View(position, ahead + turns.max(), ahead + turns.min(), top, bottom)
 
 
+def view_at_stamp(image: Image) -> View:
+    """Where the strip looked, seen from where the vehicle is at the frame's stamp.
+
+    The motion is rounded to well under a cell, so that a steady drive keeps its lift table.
+    """
+    view = view_of(image.camera)
+    step = np.round(image.motion[:3] @ [*view.position, 1] - view.position, 1)
+    yaw = round(np.arctan2(image.motion[1, 0], image.motion[0, 0]) / 0.004) * 0.004
+    return View(tuple(view.position + step), view.left + yaw, view.right + yaw, view.top, view.bottom)
+
+
 @lru_cache(maxsize=64)
 def strip_map(camera: Camera, layout: Layout) -> tuple[int, NDArray]:
     """The factor by which to shrink the image, and each strip pixel's place in the shrunk image: (2, H, W) x and y."""
     view, factor = view_of(camera), reduction(camera.size[0], layout.strip_width)
     across, down = (
-        (np.arange(-1, size // MAP_STEP + 1) + 0.5) * MAP_STEP / size for size in (layout.strip_width, layout.strip_height)
+        (np.arange(-1, size // MAP_STEP + 1) + 0.5) * MAP_STEP / size
+        for size in (layout.strip_width, layout.strip_height)
     )
-    azimuth, slope = np.meshgrid(view.left + across * (view.right - view.left), view.top + down * (view.bottom - view.top))
+    azimuth, slope = np.meshgrid(
+        view.left + across * (view.right - view.left), view.top + down * (view.bottom - view.top)
+    )
     points = np.stack([np.cos(azimuth), np.sin(azimuth), slope], axis=-1) + view.position
     coarse = camera.project(points.reshape(-1, 3)).reshape(*azimuth.shape, 2)
     pixels = cv2.resize(coarse, None, fx=MAP_STEP, fy=MAP_STEP)[MAP_STEP:-MAP_STEP, MAP_STEP:-MAP_STEP]

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.detection.layout import HEAD_STRIDE, Layout
 from hyperdum_ros.detection.lift import lift_table
-from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects
+from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
 from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.detection.scoring import Scorer
 from hyperdum_ros.detection.sources import Raster, Strips
-from hyperdum_ros.detection.strips import View, view_of
+from hyperdum_ros.detection.strips import View, view_at_stamp
 from hyperdum_ros.frame import UNKNOWN, Detection, Frame, SensorHealth
 
 
@@ -30,23 +30,28 @@ class DetectionTask:
 
     def inputs(self, frame: Frame) -> dict[str, Raster | Strips | NDArray]:
         images = list(frame.images.values()) or [None]
-        table = rig_table(tuple(view_of(image.camera) if image else None for image in images), self.layout)
+        table = rig_table(tuple(view_at_stamp(image) if image else None for image in images), self.layout)
         return {"raster": Raster(frame.points, self.layout), "strips": Strips(images, self.layout), "table": table}
 
     def readings(self, frame: Frame, outputs: dict[str, NDArray]) -> dict[str, tuple[str, NDArray] | None]:
         """For each sensor, its gate and its row of that gate's reading. Lidars are merged, and share one."""
         lidar, cameras = outputs["lidar_reading"][0], outputs["camera_reading"]
         return {topic: None if scan is None else ("lidar_gate", lidar) for topic, scan in frame.scans.items()} | {
-            topic: ("camera_gate", cameras[slot]) if image else None for slot, (topic, image) in enumerate(frame.images.items())
+            topic: ("camera_gate", cameras[slot]) if image else None
+            for slot, (topic, image) in enumerate(frame.images.items())
         }
 
     def decode(self, frame: Frame, outputs: dict[str, NDArray], sensors: dict[str, SensorHealth]) -> list[Detection]:
         rows = find_objects(outputs["head"][0], self.layout)
         scores = self.scorer.scores(rows, self.layout.classes)
-        kept = np.argsort(-scores.sum(1), kind="stable")[: (scores.sum(1) >= self.min_score).sum()]
-        rows, scores, names = rows[kept], scores[kept], (*self.layout.classes, UNKNOWN)
-        boxes = boxes_of(rows)
-        local = {topic: self._uncertainty_at(boxes[:, :3], frame, topic, health).tolist() for topic, health in sensors.items()}
+        boxes, total = boxes_of(rows), scores.sum(1)
+        kept = np.flatnonzero((total >= self.min_score) & ~is_own_body(boxes))
+        kept = kept[np.argsort(-total[kept], kind="stable")]
+        rows, boxes, scores, names = rows[kept], boxes[kept], scores[kept], (*self.layout.classes, UNKNOWN)
+        local = {
+            topic: self._uncertainty_at(boxes[:, :3], frame, topic, health).tolist()
+            for topic, health in sensors.items()
+        }
         columns = boxes.tolist(), scores.tolist(), covariances_of(rows, boxes[:, 6]).tolist()
         return [
             Detection(
@@ -65,9 +70,12 @@ class DetectionTask:
         if health.patches is None:
             return np.ones(len(centres))
         if image := frame.images.get(topic):
-            across, down, _ = view_of(image.camera).locate(centres)
+            across, down, _ = view_at_stamp(image).locate(centres)
             seen = (across >= 0) & (across <= 1)
         else:
             (down, across), seen = centres[:, :2].T / (2 * self.layout.range_m) + 0.5, np.ones(len(centres), bool)
-        row, column = (np.clip(share * size, 0, size - 1).astype(int) for share, size in zip((down, across), health.patches.shape, strict=True))
+        row, column = (
+            np.clip(share * size, 0, size - 1).astype(int)
+            for share, size in zip((down, across), health.patches.shape, strict=True)
+        )
         return np.where(seen, health.patches[row, column], -1)

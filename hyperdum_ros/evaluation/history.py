@@ -51,8 +51,11 @@ class History:
         time_s = (result.stamp_ns - self._start_ns) / 1e9
         shown = [box for box in result.detections or [] if sum(box.scores.values()) >= SHOWN_SCORE]
         if len(self.times_s) % self._stride == 0:
-            cameras = {topic: _jpeg(draw_camera(image, shown)) if image else None for topic, image in frame.images.items()}
-            above = _jpeg(draw_from_above(frame.points, shown, self._range_m))
+            level = frame.levelled(shown)
+            cameras = {
+                topic: _jpeg(draw_camera(image, level)) if image else None for topic, image in frame.images.items()
+            }
+            above = _jpeg(draw_from_above(frame.points, level, self._range_m))
             self.snapshots.append(Snapshot(time_s, above, cameras, result.sensors, len(shown)))
             if len(self.snapshots) > self._most:  # more frames than the first sensor had messages
                 self.snapshots, self._stride = self.snapshots[::2], self._stride * 2
@@ -69,7 +72,11 @@ class History:
     def episodes(self, topic: str) -> list[dict[str, Any]]:
         """The stretches in which a sensor was not ok."""
         runs = ((state, list(run)) for state, run in groupby(range(len(self.times_s)), self.states[topic].__getitem__))
-        return [{"state": state, "from_s": self.times_s[run[0]], "to_s": self.times_s[run[-1]], "frames": len(run)} for state, run in runs if state != "ok"]
+        return [
+            {"state": state, "from_s": self.times_s[run[0]], "to_s": self.times_s[run[-1]], "frames": len(run)}
+            for state, run in runs
+            if state != "ok"
+        ]
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.boxes import EDGES, corners
-from hyperdum_ros.frame import Detection, Image
+from hyperdum_ros.frame import Camera, Detection, Image
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB
 
 BACKGROUND, RINGS = (28, 20, 15), (70, 56, 46)
@@ -18,21 +18,47 @@ def _bgr(detection: Detection) -> tuple[int, ...]:
     return CLASS_RGB.get(detection.best[0], OTHER_RGB)[::-1]
 
 
+def _canvas(image: Image, width: int) -> tuple[NDArray, Camera]:
+    height = min(max(round(image.pixels.shape[0] * width / image.pixels.shape[1]), 1), 2 * width)
+    return cv2.resize(image.pixels, (width, height)), image.camera.resized(width, height).moved(image.motion)
+
+
+def _in_view(camera: Camera, points: NDArray) -> NDArray:
+    """Beyond the image's corners a distortion polynomial folds back, so only what lies within them is projected."""
+    rays, axis = camera.rays(np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * camera.size), camera.pose[:3, 2]
+    offsets = points - camera.pose[:3, 3]
+    return offsets @ axis > (rays @ axis / np.linalg.norm(rays, axis=1)).min() * np.linalg.norm(offsets, axis=-1)
+
+
+def draw_overlay(image: Image, points: NDArray, width: int = 1280) -> NDArray:
+    """The scan over the image, from red when near to blue at 50 m. With a good calibration their edges meet."""
+    canvas, camera = _canvas(image, width)
+    points = points[_in_view(camera, points)]
+    if len(points):
+        points = points[:: len(points) // 20_000 + 1]
+        nearness = 255 - 255 * np.sqrt(np.clip(np.linalg.norm(points - camera.pose[:3, 3], axis=1) / 50, 0, 1))
+        colours = cv2.applyColorMap(nearness.astype(np.uint8)[:, None], cv2.COLORMAP_TURBO)[:, 0]
+        for pixel, colour in zip(camera.project(points).round().astype(int).tolist(), colours.tolist(), strict=True):
+            cv2.circle(canvas, pixel, 1, colour, -1)
+    return canvas
+
+
 def draw_camera(image: Image, detections: Sequence[Detection], width: int = 768) -> NDArray:
-    height = max(round(image.pixels.shape[0] * width / image.pixels.shape[1]), 1)
-    canvas, camera = cv2.resize(image.pixels, (width, height)), image.camera.resized(width, height)
-    # Beyond the image's corners a distortion polynomial folds back, so only what lies within them is projected.
-    rays = camera.rays(np.array([[0, 0], [width, 0], [0, height], [width, height]]))
-    widest = (rays @ camera.pose[:3, 2] / np.linalg.norm(rays, axis=1)).min()
+    canvas, camera = _canvas(image, width)
     for detection in reversed(detections):
         start, end = corners(detection.box)[EDGES.T][:, :, None]
         points = start + EDGE_STEPS * (end - start)
-        offsets = points - camera.pose[:3, 3]
-        seen = offsets @ camera.pose[:3, 2] > widest * np.linalg.norm(offsets, axis=2)
-        if seen.any():
+        if (seen := _in_view(camera, points)).any():
             pixels = np.zeros((*seen.shape, 2), np.int32)
             pixels[seen] = camera.project(points[seen]).round()
-            cv2.polylines(canvas, [edge[shown] for edge, shown in zip(pixels, seen, strict=True) if shown.any()], False, _bgr(detection), 1, cv2.LINE_AA)
+            cv2.polylines(
+                canvas,
+                [edge[shown] for edge, shown in zip(pixels, seen, strict=True) if shown.any()],
+                False,
+                _bgr(detection),
+                1,
+                cv2.LINE_AA,
+            )
             _caption(canvas, f"{detection.best[1]:.2f}", pixels[seen].min(0), _bgr(detection))
     return canvas
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from hyperdum_ros.data.bag import Recording, open_bag
+from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.history import History
 from hyperdum_ros.frame import Result
-from hyperdum_ros.messages.outputs import NODE_NAME, outputs
 from hyperdum_ros.messages.typestore import bag_message
+from hyperdum_ros.outputs import ALL_CAMERAS, NODE_NAME, outputs
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.staging import check_replaceable, staged
@@ -27,20 +28,19 @@ def replay(path: Path, out: Path, settings: Settings) -> dict[str, Any]:
     with open_bag(path) as bag:
         pipeline = Pipeline(settings)
         layout = pipeline.model.card.layout
-        recording = Recording(bag, settings.base_frame, layout.strip_width, settings.lidar_topics, settings.camera_topics)
+        recording = Recording(bag, settings, layout.strip_width)
         history = History(recording.expected_frames, len(recording.rig.cameras), layout.range_m)
-        pipeline.warm_up(recording.rig)
+        pipeline.warm_up(len(recording.rig.cameras))
         with staged(out) as folder:
             _detect(recording, pipeline, history, folder)
-            problems = [f"{topic}: {count} messages skipped; {recording.first_problem[topic]}." for topic, count in recording.skipped.items()]
             if not history.usable_frames:
-                raise InputError(f"No usable sensor in {path}. {' '.join(problems)}")
+                raise InputError(f"No usable sensor in {path}. {' '.join(recording.problems())}")
             summary = {
                 SIGNATURE: FORMAT,
                 "bag": path.resolve().name,
                 "model": pipeline.model.folder.resolve().name,
                 "engine": pipeline.engine.name,
-                "warnings": [*filter(None, [pipeline.warning]), *(f"{note}." for note in recording.rig.notes), *problems],
+                "warnings": [*filter(None, [pipeline.warning]), *recording.intake.notes(), *recording.problems()],
                 **history.summary(),
             }
             (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
@@ -51,13 +51,19 @@ def replay(path: Path, out: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _detect(recording: Recording, pipeline: Pipeline, history: History, folder: Path) -> None:
-    moments = tqdm(recording, recording.bag.path.name, recording.expected_frames, unit="frame", delay=0.3, mininterval=0.5)
-    with moments, (folder / FRAMES).open("w") as lines, bag_writer(folder / BAG) as write:
+    moments = tqdm(
+        recording, recording.bag.path.name, recording.expected_frames, unit="frame", delay=0.3, mininterval=0.5
+    )
+    second = None
+    with moments, (folder / FRAMES).open("w", buffering=1) as lines, bag_writer(folder / BAG) as write:
         for moment in moments:
             frame, result = pipeline.process_messages(recording.intake, moment)
             lines.write(json.dumps(frame_record(result), allow_nan=False) + "\n")
-            for topic, message in outputs(bag_message, result):
-                write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
+            # The scans are in the input bag, and an image for every frame would outgrow it.
+            new_second, second = result.stamp_ns // 10**9 != second, result.stamp_ns // 10**9
+            for topic, kind, message in outputs(bag_message, frame, result, pipeline.model.card.layout):
+                if message and topic not in ("points", ALL_CAMERAS) and (kind != "sensor_msgs/Image" or new_second):
+                    write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
             history.add(frame, result)
 
 
@@ -68,7 +74,10 @@ def frame_record(result: Result) -> dict[str, Any]:
         "frame_id": result.frame_id,
         "usable": result.detections is not None,
         "latency_ms": _rounded(result.latency_ms),
-        "detections": [_rounded(vars(detection)) for detection in result.detections or []],
+        "detections": [
+            _rounded({key: value for key, value in vars(detection).items() if value is not None})
+            for detection in result.detections or []
+        ],
         "sensors": {
             topic: _rounded({"uncertainty": h.uncertainty, "weight": h.weight, "state": h.state, "context": h.context})
             for topic, h in result.sensors.items()

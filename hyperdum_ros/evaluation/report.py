@@ -24,7 +24,9 @@ def timeline(history: History) -> str:
     height = 1.05 * len(names) + 0.5
     figure = Figure(figsize=(12, height))
     figure.subplots_adjust(PLOT_LEFT, 0.45 / height, PLOT_RIGHT, 1 - 0.27 / height, hspace=0.5)
-    for axes, (topic, name) in zip(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0], names.items(), strict=True):
+    for axes, (topic, name) in zip(
+        figure.subplots(len(names), sharex=True, squeeze=False)[:, 0], names.items(), strict=True
+    ):
         for state in ("degraded", "missing"):
             spans = [(e["from_s"], e["to_s"] - e["from_s"]) for e in history.episodes(topic) if e["state"] == state]
             axes.broken_barh(spans, (-0.05, 1.1), color=tuple(np.array(STATE_RGB[state]) / 255), alpha=0.2)
@@ -42,7 +44,9 @@ def timeline(history: History) -> str:
 
 
 def write_report(path: Path, summary: dict[str, Any], history: History) -> None:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     page = pages.get_template("report.html").render(
         summary=summary,
         snapshots=history.snapshots,

@@ -1,4 +1,4 @@
-"""HyperDUM's uncertainty module and weighting, in PyTorch. ONNX is exported from it, and the kernel tested against it."""
+"""HyperDUM's uncertainty module and weighting, in PyTorch: the source of the ONNX gate, and the kernel's oracle."""
 
 from typing import NamedTuple
 
@@ -103,7 +103,8 @@ class Gate(nn.Module):
 
     def surprise(self, pooled: Pooled, table: Tensor, prototypes: Tensor) -> Surprise:
         channels, patches = (
-            -similarity.clamp(SIMILARITY_FLOOR, 0.999).log() for similarity in self.similarities(pooled, table, prototypes)
+            -similarity.clamp(SIMILARITY_FLOOR, 0.999).log()
+            for similarity in self.similarities(pooled, table, prototypes)
         )
         by_context = channels.mean(1) + _average(patches, pooled.trust[..., None])
         channels, patches = channels.amin(2), patches.amin(2)

@@ -19,16 +19,24 @@ TILE_ELEMENTS = 4096
 
 
 @triton.jit
-def _tile(top, left, H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr):
+def _tile(
+    top: tl.tensor, left: tl.tensor,
+    H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """Offsets and mask of one tile of this program's patch. Program 0 counts maps, and program 1 patches."""
     y, x = top + tl.arange(0, TH)[:, None], left + tl.arange(0, TW)[None, :]
     patch = tl.program_id(1)
-    corner = tl.program_id(0).to(tl.int64) * (H * W) + patch // COLUMNS * (H // ROWS * W) + patch % COLUMNS * (W // COLUMNS)
+    corner = (
+        tl.program_id(0).to(tl.int64) * (H * W) + patch // COLUMNS * (H // ROWS * W) + patch % COLUMNS * (W // COLUMNS)
+    )
     return corner + y * W + x, (y < H // ROWS) & (x < W // COLUMNS)
 
 
 @triton.jit
-def pool(maps, sums, H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr):
+def pool(
+    maps: tl.tensor, sums: tl.tensor,
+    H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr,
+) -> None:  # fmt: skip
     total = tl.zeros((TH, TW), tl.float32)
     for top in range(0, H // ROWS, TH):
         for left in range(0, W // COLUMNS, TW):
@@ -38,7 +46,10 @@ def pool(maps, sums, H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUM
 
 
 @triton.jit
-def scale(maps, weights, H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr):
+def scale(
+    maps: tl.tensor, weights: tl.tensor,
+    H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TH: tl.constexpr, TW: tl.constexpr,
+) -> None:  # fmt: skip
     weight = tl.load(weights + tl.program_id(0) * (ROWS * COLUMNS) + tl.program_id(1))
     for top in range(0, H // ROWS, TH):
         for left in range(0, W // COLUMNS, TW):
@@ -47,7 +58,7 @@ def scale(maps, weights, H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, C
 
 
 @triton.jit
-def _cells(support_sums, patch, P: tl.constexpr, AREA: tl.constexpr):
+def _cells(support_sums: tl.tensor, patch: tl.tensor, P: tl.constexpr, AREA: tl.constexpr) -> tl.tensor:
     """The supported cells of each patch. AREA is that of a patch where all are, and otherwise zero."""
     if AREA > 0:
         cells = tl.where(patch < P, AREA * 1.0, 0.0)
@@ -58,9 +69,10 @@ def _cells(support_sums, patch, P: tl.constexpr, AREA: tl.constexpr):
 
 @triton.jit
 def project(
-    sums, support_sums, frequencies, phases, prototypes, partials,
+    sums: tl.tensor, support_sums: tl.tensor, frequencies: tl.tensor, phases: tl.tensor, prototypes: tl.tensor,
+    partials: tl.tensor,
     C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, D: tl.constexpr, AREA: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One slice of 16 patches' hypervectors: its dot products with the L prototypes, and then with itself."""
     sample, part = tl.program_id(0), tl.program_id(1)
     patch, d = tl.program_id(2) * 16 + tl.arange(0, 16), part * SLICE + tl.arange(0, SLICE)
@@ -68,7 +80,9 @@ def project(
     angles, size = tl.zeros((16, SLICE), tl.float32), tl.zeros((16,), tl.float32)
     for first in range(0, C, 32):
         c = first + tl.arange(0, 32)
-        pooled = tl.load(sums + (sample * C + c[None, :]) * P + patch[:, None], (c[None, :] < C) & (patch[:, None] < P), 0.0)
+        pooled = tl.load(
+            sums + (sample * C + c[None, :]) * P + patch[:, None], (c[None, :] < C) & (patch[:, None] < P), 0.0
+        )
         pooled = pooled / cells[:, None]
         size += tl.sum(tl.abs(pooled), 1)
         block = tl.load(frequencies + c[:, None] * D + d[None, :], (c[:, None] < C) & (d[None, :] < D), 0.0)
@@ -84,21 +98,22 @@ def project(
 
 
 @triton.jit
-def _surprise(similarity):
+def _surprise(similarity: tl.tensor) -> tl.tensor:
     return -tl.log(tl.minimum(tl.maximum(similarity, FLOOR), 0.999))
 
 
 @triton.jit
-def _uncertainty(surprise, level):
+def _uncertainty(surprise: tl.tensor, level: tl.tensor) -> tl.tensor:
     return 1 / (1 + tl.exp((tl.load(level) - tl.log(surprise)) * tl.load(level + 1)))
 
 
 @triton.jit
 def judge(
-    sums, support_sums, partials, mean, deviation, table, levels, gains, weights, readings,
-    C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, PARTS: tl.constexpr, AREA: tl.constexpr,
-    BC: tl.constexpr, BP: tl.constexpr, BL: tl.constexpr, BPARTS: tl.constexpr,
-):  # fmt: skip
+    sums: tl.tensor, support_sums: tl.tensor, partials: tl.tensor, mean: tl.tensor, deviation: tl.tensor,
+    table: tl.tensor, levels: tl.tensor, gains: tl.tensor, weights: tl.tensor, readings: tl.tensor,
+    C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, PARTS: tl.constexpr, AREA: tl.constexpr, BC: tl.constexpr,
+    BP: tl.constexpr, BL: tl.constexpr, BPARTS: tl.constexpr,
+) -> None:  # fmt: skip
     """One sample's similarities, uncertainties and weights. A name that begins with B is padded to a power of two."""
     sample, c, patch, context = tl.program_id(0), tl.arange(0, BC), tl.arange(0, BP), tl.arange(0, BL)
     by_patch, is_pair = (sample * C + c[:, None]) * P + patch[None, :], (c[:, None] < C) & (patch[None, :] < P)
@@ -113,7 +128,10 @@ def judge(
     tabulated = (place >= 0) & (place < KNOTS - 1) & (c < C)
     place = tl.where(tabulated, place, 0.0)
     knot = place.to(tl.int32)
-    entry, known = table + (c * KNOTS + knot)[:, None] * L + context[None, :], tabulated[:, None] & (context[None, :] < L)
+    entry, known = (
+        table + (c * KNOTS + knot)[:, None] * L + context[None, :],
+        tabulated[:, None] & (context[None, :] < L),
+    )
     below, above = tl.load(entry, known, 0.0), tl.load(entry + L, known, 0.0)
     channels = _surprise(below + (above - below) * (place - knot)[:, None])
 
@@ -121,7 +139,12 @@ def judge(
     for first in range(0, PARTS, BPARTS):
         part = first + tl.arange(0, BPARTS)[:, None, None]
         offsets = ((sample * PARTS + part) * P + patch[None, :, None]) * (L + 1) + context[None, None, :]
-        totals += tl.sum(tl.load(partials + offsets, (part < PARTS) & (patch[None, :, None] < P) & (context[None, None, :] <= L), 0.0), 0)
+        totals += tl.sum(
+            tl.load(
+                partials + offsets, (part < PARTS) & (patch[None, :, None] < P) & (context[None, None, :] <= L), 0.0
+            ),
+            0,
+        )
     length = tl.sqrt(tl.maximum(tl.sum(tl.where(context[None, :] == L, totals, 0.0), 1), 1e-12))
     patches = _surprise(tl.where(context[None, :] < L, totals, 0.0) / length[:, None])
 
@@ -131,8 +154,13 @@ def judge(
     own = _uncertainty(channel_best, levels + 2)
     local = sensor + trust * (_uncertainty(patch_best, levels + 4) - sensor)
 
-    whole = tl.abs(tl.load(gains + c, c < C, 0.0)) * sensor * sensor + tl.abs(tl.load(gains + C + c, c < C, 0.0)) * own * own
-    weight = tl.exp(-whole[:, None] - tl.abs(tl.load(gains + 2 * C + c, c < C, 0.0))[:, None] * (local * local)[None, :])
+    whole = (
+        tl.abs(tl.load(gains + c, c < C, 0.0)) * sensor * sensor
+        + tl.abs(tl.load(gains + C + c, c < C, 0.0)) * own * own
+    )
+    weight = tl.exp(
+        -whole[:, None] - tl.abs(tl.load(gains + 2 * C + c, c < C, 0.0))[:, None] * (local * local)[None, :]
+    )
     tl.store(weights + by_patch, weight, is_pair)
     reading = readings + sample * (FIRST_PATCH + P)
     tl.store(reading, sensor)
@@ -155,13 +183,29 @@ def fused_gate(
     parts, area = triton.cdiv(dimensions, SLICE.value), height * width // patches if support is None else 0
     sums, weights, support_sums, partials, readings = (
         features.new_empty((samples, size), dtype=torch.float32)
-        for size in (channels * patches, channels * patches, patches, parts * patches * (contexts + 1), spec.PATCHES + patches)
+        for size in (
+            channels * patches,
+            channels * patches,
+            patches,
+            parts * patches * (contexts + 1),
+            spec.PATCHES + patches,
+        )
     )
     pool[samples * channels, patches](features, sums, *tiling)
     if support is not None:
         pool[samples, patches](support.contiguous(), support_sums, *tiling)
     project[samples, parts, triton.cdiv(patches, 16)](
-        sums, support_sums, gate.frequencies, gate.phases, prototypes, partials, channels, patches, contexts, dimensions, area
+        sums,
+        support_sums,
+        gate.frequencies,
+        gate.phases,
+        prototypes,
+        partials,
+        channels,
+        patches,
+        contexts,
+        dimensions,
+        area,
     )
     parts_at_once = min(pad(parts), max(TILE_ELEMENTS // (pad(patches) * pad(contexts + 1)), 1))
     judge[(samples,)](

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from hyperdum_ros.hdc.spec import KNOT_RANGE, KNOTS, GateSpec
 
 CHANNEL_BANDWIDTH = 2.0  # standard deviations
-PATCH_BANDWIDTH = 1.0  # root-mean-square whitened distances
+PATCH_BANDWIDTH = 0.75  # root-mean-square whitened distances
+UNSHOWN_SHARE = 0.01  # of the most stretched direction's variance
 SHRINKAGE = 0.02  # keeps whitening from blowing up directions in which the training data hardly varied
 
 
@@ -41,16 +42,21 @@ class Projection:
     phases: NDArray  # (d,) for patches, centring included
 
     @classmethod
-    def fit(cls, spec: GateSpec, channels: NDArray, patches: NDArray, seed: int = 0) -> "Projection":
-        """From (N, C) whole-map averages and (M, C) patch averages of clean features."""
+    def fit(
+        cls, spec: GateSpec, channels: NDArray, patches: NDArray, faulty: NDArray | None = None, seed: int = 0
+    ) -> "Projection":
+        """From (N, C) whole-map averages and (M, C) patch averages of clean features.
+
+        (F, C) `faulty` patch averages, if given, show which directions matter: those are stretched after whitening.
+        """
         rng = np.random.default_rng([seed, 0])
         knots = channel_hypervectors(np.linspace(-KNOT_RANGE, KNOT_RANGE, KNOTS), spec.channel_dimensions, seed)
-        scale = _deviation(patches)
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(patches / scale, rowvar=False, bias=True)))
-        whitening = axes / np.sqrt(variances + SHRINKAGE) / scale[:, None]
-        bandwidth = PATCH_BANDWIDTH * np.sqrt(max(2 * (variances / (variances + SHRINKAGE)).sum(), 1))
-        frequencies = whitening @ orthogonal_frequencies(spec.channels, spec.patch_dimensions, rng) / bandwidth
-        phases = (rng.uniform(0, 2 * np.pi, spec.patch_dimensions) - patches.mean(0) @ frequencies) % (2 * np.pi)
+        centre, metric = patches.mean(0), _whitening(patches)
+        if faulty is not None and len(faulty):
+            metric = metric @ _stretch((faulty - centre) @ metric)
+        bandwidth = PATCH_BANDWIDTH * np.sqrt(2 * ((patches - centre) @ metric).var(0).sum() + 1e-6)
+        frequencies = metric @ orthogonal_frequencies(spec.channels, spec.patch_dimensions, rng) / bandwidth
+        phases = (rng.uniform(0, 2 * np.pi, spec.patch_dimensions) - centre @ frequencies) % (2 * np.pi)
         parts = channels.mean(0), _deviation(channels), knots @ knots.T / spec.channel_dimensions, frequencies, phases
         return cls(*(part.astype(np.float32) for part in parts))
 
@@ -63,3 +69,16 @@ def _deviation(values: NDArray) -> NDArray:
     """A channel that never fired must not turn its first flicker into an alarm."""
     deviation = values.std(0)
     return np.maximum(deviation, 0.05 * deviation.mean() + 1e-6)
+
+
+def _whitening(values: NDArray) -> NDArray:
+    scale = _deviation(values)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(values / scale, rowvar=False, bias=True)))
+    return axes / np.sqrt(variances + SHRINKAGE) / scale[:, None]
+
+
+def _stretch(whitened_faults: NDArray) -> NDArray:
+    """Each fault counts alike however gross it is, and every direction keeps a share for faults that were not shown."""
+    directions = whitened_faults / (np.linalg.norm(whitened_faults, axis=1, keepdims=True) + 1e-6)
+    shares, axes = np.linalg.eigh(directions.T @ directions)
+    return axes * np.sqrt((shares / shares.max()) ** 2 + UNSHOWN_SHARE)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from hyperdum_ros.detection.boxes import turn
 from hyperdum_ros.detection.strips import View
+from hyperdum_ros.rotations import turn
 
 LIDAR_HEIGHT_M = 1.75
 
@@ -63,7 +63,9 @@ def reframe(strip: NDArray, view: View, rng: Generator) -> tuple[NDArray, View]:
 
 def recolour(strip: NDArray, rng: Generator) -> NDArray:
     """Another camera's exposure, tone curve and white balance."""
-    curve = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.25)) * np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.06, 3))
+    curve = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.25)) * np.exp(
+        rng.normal(0, 0.2) + rng.normal(0, 0.06, 3)
+    )
     strip = cv2.LUT(strip, np.clip(255 * curve, 0, 255).astype(np.uint8)[None])
     saturation = rng.uniform(0.3, 1.4)
     return cv2.transform(strip, saturation * np.eye(3) + (1 - saturation) / 3)
@@ -72,7 +74,9 @@ def recolour(strip: NDArray, rng: Generator) -> NDArray:
 def nightfall(strip: NDArray, rng: Generator) -> NDArray:
     """A made-up night: a dark sky, a lit road, lamps and sensor noise."""
     height, width = strip.shape[:2]
-    light = np.linspace(rng.uniform(0.05, 0.3), rng.uniform(0.3, 0.9), height)[:, None, None] * rng.uniform([0.6, 0.8, 0.9], 1.1)
+    light = np.linspace(rng.uniform(0.05, 0.3), rng.uniform(0.3, 0.9), height)[:, None, None] * rng.uniform(
+        [0.6, 0.8, 0.9], 1.1
+    )
     lamps = np.zeros(strip.shape, np.float32)
     for _ in range(rng.integers(2, 14)):
         centre = int(rng.integers(width)), int(rng.integers(height * 0.6))

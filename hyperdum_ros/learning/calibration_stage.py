@@ -44,7 +44,11 @@ def match(boxes: NDArray, example: Example, classes: Sequence[str]) -> NDArray:
         for label in sorted(np.flatnonzero(free & (distances < box[3])), key=distances.__getitem__):
             kind = example.classes[label]
             by_distance = kind == OTHER or classes[kind] in PEOPLE
-            if distances[label] <= HIT_DISTANCE_M if by_distance else footprint_iou(box, example.boxes[label]) >= HIT_IOU:
+            if (
+                distances[label] <= HIT_DISTANCE_M
+                if by_distance
+                else footprint_iou(box, example.boxes[label]) >= HIT_IOU
+            ):
                 kinds[index], free[label] = kind, False
                 break
     return kinds
@@ -54,7 +58,9 @@ def match(boxes: NDArray, example: Example, classes: Sequence[str]) -> NDArray:
 def outcomes(network: GatedDetector, examples: Sequence[Example], layout: Layout, title: str) -> Outcomes:
     device, found, kinds = network.detector.head.out.weight.device, [], []
     for example in tqdm(examples, title, unit="frame", mininterval=2):
-        strips = [strip for strip, _ in example.strips] or [np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)]
+        strips = [strip for strip, _ in example.strips] or [
+            np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)
+        ]
         table = rig_table(tuple(view for _, view in example.strips), layout)
         arrays = Raster(example.points, layout).on_host(), np.stack(strips), table
         raster, images, lift = (torch.tensor(array, device=device) for array in arrays)
@@ -65,12 +71,16 @@ def outcomes(network: GatedDetector, examples: Sequence[Example], layout: Layout
     return Outcomes(np.concatenate(found), kind > OTHER, kind)
 
 
-def calibrate(network: GatedDetector, trained: Sequence[Example], held_out: Sequence[Example], layout: Layout) -> Scorer:
+def calibrate(
+    network: GatedDetector, trained: Sequence[Example], held_out: Sequence[Example], layout: Layout
+) -> Scorer:
     rng = np.random.default_rng(0)
     faulty = [
         replace(example, points=random_fault(LIDAR_FAULTS, example.points, rng))
         if index % 2
-        else replace(example, strips=[(random_fault(CAMERA_FAULTS, strip, rng), view) for strip, view in example.strips])
+        else replace(
+            example, strips=[(random_fault(CAMERA_FAULTS, strip, rng), view) for strip, view in example.strips]
+        )
         for index, example in enumerate(held_out[::2])
     ]
     seen = outcomes(network.eval(), trained[:: len(trained) // MAX_FRAMES + 1], layout, "class layers")

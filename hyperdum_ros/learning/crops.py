@@ -49,7 +49,9 @@ class Crops:
         self._odds = odds / odds.sum()
 
     def batch(self, rng: Generator, device: torch.device, gated: bool = False) -> dict[str, Tensor]:
-        crops = [self.crop(self.examples[rng.choice(len(self.examples), p=self._odds)], rng, gated) for _ in range(BATCH)]
+        crops = [
+            self.crop(self.examples[rng.choice(len(self.examples), p=self._odds)], rng, gated) for _ in range(BATCH)
+        ]
         return {name: tensor.to(device) for name, tensor in collate(crops, self.layout).items()}
 
     def crop(self, example: Example, rng: Generator, gated: bool = False) -> Crop:
@@ -90,13 +92,17 @@ class Crops:
 
     def _focus(self, example: Example, rng: Generator) -> NDArray:
         """A place to crop around: mostly an object, else anywhere that has points."""
-        objects = example.boxes[(example.classes != OTHER) & (np.hypot(*example.boxes[:, :2].T) < self.layout.range_m), :3]
+        objects = example.boxes[
+            (example.classes != OTHER) & (np.hypot(*example.boxes[:, :2].T) < self.layout.range_m), :3
+        ]
         if len(objects) and rng.random() < 0.75:
             return objects[rng.integers(len(objects))]
         spots = example.points[rng.integers(len(example.points), size=6)]
         return spots[np.argmax(np.hypot(spots[:, 0], spots[:, 1]))]
 
-    def _camera(self, example: Example, focus: NDArray, rng: Generator, faults: bool) -> tuple[NDArray, View, NDArray] | None:
+    def _camera(
+        self, example: Example, focus: NDArray, rng: Generator, faults: bool
+    ) -> tuple[NDArray, View, NDArray] | None:
         facing = [(strip, view) for strip, view in example.strips if abs(view.locate(focus[None])[0][0] - 0.5) < 0.6]
         if not facing:
             return None
@@ -111,13 +117,17 @@ class Crops:
 
 def collate(crops: Sequence[Crop], layout: Layout) -> dict[str, Tensor]:
     """The crops' cameras form one batch, into which each crop's lift table points."""
-    cameras, tables = [], []
+    cameras: list[tuple[NDArray, NDArray]] = []
+    tables = []
     for crop in crops:
         views = [*[None] * len(cameras), crop.camera[1]] if crop.camera else []
         tables.append(lift_table(crop.centres, views, layout))
         if crop.camera:
             cameras.append((crop.camera[0], crop.camera[2]))
-    blank = np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8), np.full((2, *layout.feature_size), IGNORED)
+    blank = (
+        np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8),
+        np.full((2, *layout.feature_size), IGNORED),
+    )
     strips, targets = zip(*(cameras or [blank]), strict=True)
     lists = {name: [crop.maps[name] for crop in crops] for name in crops[0].maps}
     arrays = {**lists, "table": tables, "strips": list(strips), "camera_targets": list(targets)}

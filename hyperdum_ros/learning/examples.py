@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.data.bag import Recording, open_bag
+from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.data.simulation import simulate
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.detection.strips import View, make_strip, view_of
+from hyperdum_ros.detection.strips import View, make_strip, view_at_stamp
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Frame, Labels
 from hyperdum_ros.messages.typestore import DETECTIONS
+from hyperdum_ros.settings import Settings
 
 OTHER = -1  # labelled, but none of the classes: neither an object to find nor background
 SYNONYMS = {
@@ -42,11 +44,13 @@ class Example:
 
 
 def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
+    if frame.ground_from_frame is not None:
+        labels = labels.moved(frame.ground_from_frame)
     points = frame.points[np.abs(frame.points[:, :2]).max(1) < layout.range_m * 1.3]
     sound = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)
     names = [name if name in layout.classes else SYNONYMS.get(name) for name in map(str.lower, labels.names)]
     classes = np.array([layout.classes.index(name) if name in layout.classes else OTHER for name in names], int)
-    strips = [(make_strip(image, layout), view_of(image.camera)) for image in frame.images.values() if image]
+    strips = [(make_strip(image, layout), view_at_stamp(image)) for image in frame.images.values() if image]
     boxes = labels.boxes[sound]
     return Example(source, points, strips, boxes, classes[sound], containing_box(points, boxes, 0.1).astype(np.int16))
 
@@ -56,9 +60,11 @@ def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Exampl
         topics = [topic for topic, kind in bag.types.items() if kind == DETECTIONS]
         if len(topics) != 1 and "/labels" not in topics:
             found = ", ".join(topics) or "none"
-            raise InputError(f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}.")
+            raise InputError(
+                f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}."
+            )
         labels = bag.labels(topics[0] if len(topics) == 1 else "/labels", base_frame)
-        recording, count = Recording(bag, base_frame, layout.strip_width), 0
+        recording, count = Recording(bag, Settings(base_frame=base_frame), layout.strip_width), 0
         for moment in recording:
             if moment.stamp_ns in labels and len((frame := recording.intake.decode(moment)).points):
                 count += 1

@@ -32,7 +32,9 @@ class Muon(torch.optim.Optimizer):
             update = update / (update.norm() + 1e-12)
             for _ in range(5):  # Newton-Schulz steps, which bring every singular value near 1
                 gram = update @ update.T
-                update = torch.addmm(update, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445)
+                update = torch.addmm(
+                    update, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445
+                )
             kernel.mul_(1 - group["lr"] * WEIGHT_DECAY)
             kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
 
@@ -51,7 +53,7 @@ def optimise(model: nn.Module, losses: Losses, steps: int, rate: float, checkpoi
         done, states = torch.load(checkpoint, weights_only=True, map_location="cpu")
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
-    saved_at, smooth = time.monotonic(), {}
+    saved_at, smooth = time.monotonic(), dict[str, float]()
     progress = tqdm(range(done, steps), checkpoint.stem, total=steps, initial=done, unit="step", mininterval=2)
     for step in progress:
         terms = losses(np.random.default_rng([step, *checkpoint.stem.encode()]))

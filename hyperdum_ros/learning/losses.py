@@ -14,7 +14,9 @@ def detection_losses(output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tens
     chance, objects = logit.sigmoid(), (heat == 1).sum().clamp(min=8)
     # CornerNet's focal loss: a cell beside a centre is hardly blamed for firing.
     focal = torch.where(
-        heat == 1, (1 - chance) ** 2 * functional.softplus(-logit), (1 - heat) ** 4 * chance**2 * functional.softplus(logit)
+        heat == 1,
+        (1 - chance) ** 2 * functional.softplus(-logit),
+        (1 - heat) ** 4 * chance**2 * functional.softplus(logit),
     )
     own = batch["share"] > 0
     said, box, share = output.permute(0, 2, 3, 1)[own], batch["boxes"][own], batch["share"][own]
@@ -30,9 +32,14 @@ def detection_losses(output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tens
         "axis": elongated * (said[:, layout.AXIS] - axis).abs().sum(1),
         "heading": 0.15 * (said[:, layout.HEADING] - torch.stack([cos, sin], 1)).square().sum(1),
         "spread": 0.15 * (miss.detach() * (-log_spread).exp() + log_spread).sum(1),
-        "class": 0.5 * functional.cross_entropy(said[:, layout.CLASSES :], batch["kinds"][own], reduction="none", label_smoothing=0.02),
+        "class": 0.5
+        * functional.cross_entropy(
+            said[:, layout.CLASSES :], batch["kinds"][own], reduction="none", label_smoothing=0.02
+        ),
     }
-    return {"heat": 1.5 * (focal * batch["counted"]).sum() / objects} | {k: v @ share / objects for k, v in terms.items()}
+    return {"heat": 1.5 * (focal * batch["counted"]).sum() / objects} | {
+        k: v @ share / objects for k, v in terms.items()
+    }
 
 
 def camera_loss(depth_logits: Tensor, class_logits: Tensor, targets: Tensor) -> Tensor:

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from hyperdum_ros.detection.boxes import containing_box, turn
+from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.learning.augment import LIDAR_HEIGHT_M, move_boxes
 from hyperdum_ros.learning.examples import OTHER, Example
+from hyperdum_ros.rotations import turn
 
 MIN_POINTS = 6
 
@@ -27,7 +28,9 @@ class ObjectBank:
         _, group, counts = np.unique([f"{o[2]} {o[3]}" for o in self._objects], return_inverse=True, return_counts=True)
         self._cumulative = np.r_[0, np.cumsum(np.maximum(counts[group], 30) ** -0.5)]
 
-    def paste(self, points: NDArray, boxes: NDArray, classes: NDArray, rng: Generator) -> tuple[NDArray, NDArray, NDArray]:
+    def paste(
+        self, points: NDArray, boxes: NDArray, classes: NDArray, rng: Generator
+    ) -> tuple[NDArray, NDArray, NDArray]:
         """Try one place. The object keeps its range and the side that it shows, and casts a shadow."""
         unchanged = points, boxes, classes
         if not len(points):
@@ -43,7 +46,7 @@ class ObjectBank:
         shift = np.array([0, 0, spot[2] - box[2] + box[5] / 2])
         placed = move_boxes(box[None], matrix, shift)
         gaps_m = np.hypot(*(boxes[:, :2] - placed[0, :2]).T) - (boxes[:, 4] + box[4]) / 2
-        in_the_way = containing_box(points, placed + [0, 0, 0.2, 0, 0, 0, 0], 0.15) >= 0
+        in_the_way = containing_box(points, placed + np.array([0, 0, 0.2, 0, 0, 0, 0]), 0.15) >= 0
         if abs(spot[2]) > 1 or in_the_way.sum() > 1 or (gaps_m < 0.3).any():
             return unchanged
         shape = (shape @ matrix.T + shift).astype(np.float32)

@@ -1,9 +1,10 @@
-"""The second stage: one pass over clean features, with no gradient step, bundles each gate's prototypes."""
+"""The second stage: one pass over the frames, with no gradient step, bundles each gate's prototypes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, random_fault
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sources import Raster
 from hyperdum_ros.hdc.gate import Gate, Pooled
@@ -22,6 +24,7 @@ from hyperdum_ros.networks.detector import Detector
 
 NIGHT = "night"
 MIN_FOLDS = 3
+Form = Literal["recorded", "altered", "faulty"]
 
 
 @dataclass(frozen=True)
@@ -31,36 +34,50 @@ class Sighting:
     pooled: Pooled
     context: str
     fold: str  # alarm levels come from judging each fold by the prototypes of all the others
-    altered: bool
+    form: Form
 
 
 @torch.no_grad()
 def survey(
-    detector: Detector, gates: Mapping[str, Gate], examples: Sequence[Example], contexts: Mapping[str, str], layout: Layout
+    detector: Detector,
+    gates: Mapping[str, Gate],
+    examples: Sequence[Example],
+    contexts: Mapping[str, str],
+    layout: Layout,
 ) -> dict[str, list[Sighting]]:
-    """Each frame as it is, and as another rig might have seen it. Night is made up from the cameras' day."""
+    """Each frame as it is, as another rig might have seen it, and with a fault. Night is made up from day."""
     rng, device = np.random.default_rng(0), detector.head.out.weight.device
     sightings: dict[str, list[Sighting]] = {name: [] for name in gates}
 
-    def note(name: str, context: str, altered: bool, features: Tensor, support: Tensor | None = None) -> None:
+    def note(name: str, context: str, form: Form, features: Tensor, support: Tensor | None = None) -> None:
         pooled = gates[name].pool(gates[name].bands(features), support)
-        sightings[name].append(Sighting(Pooled(*(part.cpu() for part in pooled)), context, fold, altered))
+        sightings[name].append(Sighting(Pooled(*(part.cpu() for part in pooled)), context, fold, form))
+
+    def lidar(form: Form, points: NDArray) -> None:
+        note(
+            "lidar_gate",
+            context,
+            form,
+            *detector.lidar_encoder(torch.from_numpy(Raster(points, layout).on_host()).to(device)),
+        )
+
+    def camera(context: str, form: Form, strip: NDArray) -> None:
+        note("camera_gate", context, form, detector.camera_encoder(torch.from_numpy(strip[None]).to(device)))
 
     for index, example in enumerate(tqdm(examples, "prototypes", unit="frame", mininterval=2)):
         context, (matrix, shift) = contexts[example.source], augment.random_motion(rng)
         fold = example.source if len(contexts) >= MIN_FOLDS else str(MIN_FOLDS * index // len(examples))
-        moved = augment.other_lidar((example.points @ matrix.T + shift).astype(np.float32), rng)
-        for altered, points in ((False, example.points), (True, moved)):
-            raster = torch.from_numpy(Raster(points, layout).on_host()).to(device)
-            note("lidar_gate", context, altered, *detector.lidar_encoder(raster))
+        lidar("recorded", example.points)
+        lidar("altered", augment.other_lidar((example.points @ matrix.T + shift).astype(np.float32), rng))
+        if index % 2:
+            lidar("faulty", random_fault(LIDAR_FAULTS, example.points, rng, mildest=0.5))
         for strip, view in example.strips:
             other = augment.recolour(augment.reframe(strip, view, rng)[0], rng)
-            plain, changed, dark = detector.camera_encoder(
-                torch.from_numpy(np.stack([strip, other, augment.nightfall(other, rng)])).to(device)
-            ).split(1)
-            note("camera_gate", context, False, plain)
-            note("camera_gate", context, True, changed)
-            note("camera_gate", NIGHT, True, dark)
+            camera(context, "recorded", strip)
+            camera(context, "altered", other)
+            camera(NIGHT, "altered", augment.nightfall(other, rng))
+            if index % 2:
+                camera(context, "faulty", random_fault(CAMERA_FAULTS, strip, rng, mildest=0.5))
     return sightings
 
 
@@ -71,21 +88,26 @@ def _stack(sightings: Sequence[Sighting]) -> Pooled:
 @torch.no_grad()
 def fit_gate(gate: Gate, sightings: Sequence[Sighting], contexts: Sequence[str]) -> tuple[Profile, NDArray]:
     """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
+    faulty = [s.pooled.patches[s.pooled.trust >= 0.5].numpy() for s in sightings if s.form == "faulty"]
+    sightings = [sighting for sighting in sightings if sighting.form != "faulty"]
     channels, patches, trust = (part.numpy() for part in _stack(sightings))
-    projection = Projection.fit(gate.spec, channels, patches[trust >= min(0.5, trust.max())])
+    trusted_patches = patches[trust >= min(0.5, trust.max())]
+    projection = Projection.fit(gate.spec, channels, trusted_patches, np.concatenate(faulty) if faulty else None)
     gate.adopt(projection)
     folds = np.array([sighting.fold for sighting in sightings])
     indices = np.array([contexts.index(sighting.context) for sighting in sightings])
-    parts = {
-        fold: bundle(projection, *(array[folds == fold] for array in (channels, patches, trust, indices)), len(contexts))
-        for fold in np.unique(folds)
-    }
+    parts = {}
+    for fold in np.unique(folds):
+        own = folds == fold
+        parts[fold] = bundle(projection, channels[own], patches[own], trust[own], indices[own], len(contexts))
     clean: list[list[Tensor]] = [[], [], []]
     for fold in parts:
         others = reduce(add, [part for name, part in parts.items() if name != fold] or [parts[fold]])
-        table, prototypes, _ = (torch.from_numpy(array).to(gate.mean.device) for array in others.gate_inputs(projection.gram))
+        table, prototypes, _ = (
+            torch.from_numpy(array).to(gate.mean.device) for array in others.gate_inputs(projection.gram)
+        )
         for sighting in sightings:
-            if sighting.fold == fold and not sighting.altered:
+            if sighting.fold == fold and sighting.form == "recorded":
                 pooled = Pooled(*(part.to(gate.mean.device) for part in sighting.pooled))
                 surprise = gate.surprise(pooled, table, prototypes)
                 trusted = surprise.patches[pooled.trust >= pooled.trust.max() / 2]

@@ -40,12 +40,17 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     train_detector(detector, crops, recipe.steps, work / "detector.pt")
 
-    by_bag = {source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)}
+    by_bag = {
+        source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)
+    }
     contexts = tuple(sorted({*by_bag.values(), NIGHT}))
     gates = {step.name: Gate(step.gate).to(device) for step in steps if step.gate}
     sightings = survey(detector.eval(), gates, trained, by_bag, layout)
     fitted = {name: fit_gate(gate, sightings[name], contexts) for name, gate in gates.items()}
-    inputs = {name: [torch.tensor(part, device=device) for part in profile.gate_inputs(gram)] for name, (profile, gram) in fitted.items()}
+    inputs = {
+        name: [torch.tensor(part, device=device) for part in profile.gate_inputs(gram)]
+        for name, (profile, gram) in fitted.items()
+    }
 
     network = GatedDetector(detector, gates, inputs)
     train_weighting(network, crops, recipe.weighting_steps, work / "weighting.pt")
@@ -56,7 +61,9 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     with staged(out) as folder:
         weights = detector.state_dict() | network.gates.state_dict()
         write_arrays(folder / WEIGHTS, {name: tensor.cpu().numpy() for name, tensor in weights.items()})
-        model = Model(folder, card, {n: fit[0] for n, fit in fitted.items()}, {n: fit[1] for n, fit in fitted.items()}, scorer)
+        model = Model(
+            folder, card, {n: fit[0] for n, fit in fitted.items()}, {n: fit[1] for n, fit in fitted.items()}, scorer
+        )
         model.write()
         write_graphs(model)
     shutil.rmtree(work)
@@ -74,15 +81,24 @@ def _read(recipe: Recipe) -> tuple[list[Example], list[Example]]:
     examples = chain(*sources, simulated_examples(recipe.simulated_frames, recipe.layout))
     trained, held_out = split(tqdm(examples, "reading", unit="frame", mininterval=2))
     if not held_out:
-        raise InputError("There are too few labelled frames to keep some back for calibration: one drive needs at least 9.")
+        raise InputError(
+            "There are too few labelled frames to keep some back for calibration: one drive needs at least 9."
+        )
     if not any(example.strips for example in trained):
         raise InputError("No labelled frame has a camera image. Add such a bag, or simulated frames.")
     return trained, [example for example in held_out if example.source != SIMULATED] or held_out
 
 
-def _describe(trained: Sequence[Example], held_out: Sequence[Example], contexts: dict[str, str]) -> list[dict[str, Any]]:
+def _describe(
+    trained: Sequence[Example], held_out: Sequence[Example], contexts: dict[str, str]
+) -> list[dict[str, Any]]:
     kept = by_source(held_out)
     return [
-        {"drive": Path(source).name, "context": contexts[source], "trained_on": len(frames), "calibrated_on": len(kept.get(source, []))}
+        {
+            "drive": Path(source).name,
+            "context": contexts[source],
+            "trained_on": len(frames),
+            "calibrated_on": len(kept.get(source, [])),
+        }
         for source, frames in by_source(trained).items()
     ]

@@ -37,7 +37,10 @@ def train_weighting(network: GatedDetector, crops: Crops, steps: int, checkpoint
         batch = crops.batch(rng, head.out.weight.device, gated=True)
         lidar, camera, _ = network.weighted(batch["raster"], batch["strips"])
         side = batch["heat"].shape[1]
-        windows = [whole[:, row : row + side, column : column + side] for whole, (row, column) in zip(lidar, batch["window"], strict=True)]
+        windows = [
+            whole[:, row : row + side, column : column + side]
+            for whole, (row, column) in zip(lidar, batch["window"], strict=True)
+        ]
         return detection_losses(head(torch.stack(windows), camera, batch["table"]), batch)
 
     optimise(network, losses, steps, 1e-3, checkpoint)

@@ -17,6 +17,11 @@ def xyz(make: Make, kind: str, values: Sequence[float]) -> Any:
     return make(f"geometry_msgs/{kind}", x=float(values[0]), y=float(values[1]), z=float(values[2]))
 
 
-def pose(make: Make, position: Sequence[float], yaw: float = 0.0) -> Any:
-    heading = make("geometry_msgs/Quaternion", x=0.0, y=0.0, z=math.sin(yaw / 2), w=math.cos(yaw / 2))
+def quaternion(make: Make, xyzw: Sequence[float]) -> Any:
+    return make("geometry_msgs/Quaternion", x=float(xyzw[0]), y=float(xyzw[1]), z=float(xyzw[2]), w=float(xyzw[3]))
+
+
+def pose(make: Make, position: Sequence[float], yaw: float = 0.0, orientation: Sequence[float] | None = None) -> Any:
+    """An `orientation` replaces the yaw."""
+    heading = quaternion(make, orientation or (0, 0, math.sin(yaw / 2), math.cos(yaw / 2)))
     return make("geometry_msgs/Pose", position=xyz(make, "Point", position), orientation=heading)

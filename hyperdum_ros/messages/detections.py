@@ -13,7 +13,11 @@ def pose_with_covariance(make: Make, detection: Detection) -> Any:
     covariance = np.zeros(36)
     covariance[[0, 1, 7]] = detection.covariance
     covariance[6] = covariance[1]
-    return make("geometry_msgs/PoseWithCovariance", pose=pose(make, detection.center, detection.yaw), covariance=covariance)
+    return make(
+        "geometry_msgs/PoseWithCovariance",
+        pose=pose(make, detection.center, detection.yaw, detection.orientation),
+        covariance=covariance,
+    )
 
 
 def detection_array(make: Make, head: Any, detections: Sequence[Detection]) -> Any:
@@ -22,7 +26,11 @@ def detection_array(make: Make, head: Any, detections: Sequence[Detection]) -> A
     for index, detection in enumerate(detections):
         place = pose_with_covariance(make, detection)
         results = [
-            make("vision_msgs/ObjectHypothesisWithPose", hypothesis=make("vision_msgs/ObjectHypothesis", class_id=name, score=score), pose=place)
+            make(
+                "vision_msgs/ObjectHypothesisWithPose",
+                hypothesis=make("vision_msgs/ObjectHypothesis", class_id=name, score=score),
+                pose=place,
+            )
             for name, score in detection.scores.items()
         ]
         bbox = make("vision_msgs/BoundingBox3D", center=place.pose, size=xyz(make, "Vector3", detection.size))

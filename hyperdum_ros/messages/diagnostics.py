@@ -19,11 +19,18 @@ def status(make: Make, level: int, name: str, text: str, values: Mapping[str, ob
 
 
 def sensor_values(health: SensorHealth) -> dict[str, object]:
-    return {"uncertainty": health.uncertainty, "weight": health.weight, "state": health.state, "context": health.context or ""}
+    return {
+        "uncertainty": health.uncertainty,
+        "weight": health.weight,
+        "state": health.state,
+        "context": health.context or "",
+    }
 
 
 def uncertainty_array(make: Make, head: Any, result: Result) -> Any:
     """One status for each sensor, named by its topic. Then one for each detection, named detection/ID."""
     sensors = [status(make, LEVELS[h.state], topic, h.state, sensor_values(h)) for topic, h in result.sensors.items()]
-    boxes = [status(make, OK, f"detection/{index}", "", box.uncertainty) for index, box in enumerate(result.detections or [])]
+    boxes = [
+        status(make, OK, f"detection/{index}", "", box.uncertainty) for index, box in enumerate(result.detections or [])
+    ]
     return make("diagnostic_msgs/DiagnosticArray", header=head, status=sensors + boxes)

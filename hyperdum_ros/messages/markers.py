@@ -17,9 +17,14 @@ GAUGE_M = 4.0
 
 def marker_array(make: Make, head: Any, result: Result) -> Any:
     """It starts by clearing the last one. RViz applies a whole array before it draws, so nothing flickers."""
-    markers, lifetime = [make("visualization_msgs/Marker", header=head, action=DELETE_ALL)], make("builtin_interfaces/Duration", sec=LIFETIME_S)
+    markers, lifetime = (
+        [make("visualization_msgs/Marker", header=head, action=DELETE_ALL)],
+        make("builtin_interfaces/Duration", sec=LIFETIME_S),
+    )
 
-    def add(space: str, kind: int, place: Any, size: tuple[float, ...], rgb: tuple[int, ...], alpha: float, text: str = "") -> None:
+    def add(
+        space: str, kind: int, place: Any, size: tuple[float, ...], rgb: tuple[int, ...], alpha: float, text: str = ""
+    ) -> None:
         colour = make("std_msgs/ColorRGBA", r=rgb[0] / 255, g=rgb[1] / 255, b=rgb[2] / 255, a=alpha)
         markers.append(
             make(
@@ -32,9 +37,23 @@ def marker_array(make: Make, head: Any, result: Result) -> Any:
         if sum(detection.scores.values()) >= SHOWN_SCORE:
             (x, y, z), (name, score), height = detection.center, detection.best, detection.size[2]
             rgb, (major, minor, angle) = CLASS_RGB.get(name, OTHER_RGB), _ellipse(detection)
-            add("boxes", CUBE, pose(make, detection.center, detection.yaw), detection.size, rgb, 0.5)
+            add(
+                "boxes",
+                CUBE,
+                pose(make, detection.center, detection.yaw, detection.orientation),
+                detection.size,
+                rgb,
+                0.5,
+            )
             add("labels", TEXT, pose(make, (x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
-            add("ellipses", CYLINDER, pose(make, (x, y, z + height / 2), angle), (major, minor, 0.05), (255, 255, 255), 0.8)
+            add(
+                "ellipses",
+                CYLINDER,
+                pose(make, (x, y, z + height / 2), angle),
+                (major, minor, 0.05),
+                (255, 255, 255),
+                0.8,
+            )
     names = sensor_names(result.sensors)
     for index, (topic, health) in enumerate(result.sensors.items()):
         x, rgb, filled = -5.0 - 2.0 * index, STATE_RGB[health.state], max(health.uncertainty * GAUGE_M, 0.05)

@@ -1,5 +1,6 @@
 """Message types for bags, with no ROS installed."""
 
+from array import array
 from functools import cache
 from typing import Any
 
@@ -29,6 +30,8 @@ def typestore() -> Typestore:
 def bag_message(kind: str, /, **fields: Any) -> Any:
     """A message for a bag, from a name such as "std_msgs/Header". As in rclpy, a field left out is empty."""
     name = kind.replace("/", "/msg/")
+    if isinstance(fields.get("data"), array):
+        fields["data"] = np.asarray(fields["data"])
     return typestore().types[name](**{**_empty_fields(name), **fields})
 
 

@@ -12,6 +12,7 @@ from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.probability.layers import Layer
+from hyperdum_ros.yaml_files import read_yaml, validated
 
 FORMAT = 1
 CARD, SIGNATURE = "card.yaml", "hyperdum_format"
@@ -51,19 +52,11 @@ class Card:
 
 
 def read_card(folder: Path) -> Card:
-    import pydantic  # only here, so that the engines import on a machine that has just PyTorch
-
     path = folder / CARD
     if not path.is_file():
         raise InputError(f"{folder} is no model folder: it has no {CARD}.")
-    try:
-        content = yaml.safe_load(path.read_bytes())
-        version = content.get(SIGNATURE) if isinstance(content, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade hyperdum_ros.")
-        return pydantic.TypeAdapter(Card).validate_python(content)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is no valid YAML: {' '.join(str(error).split())}") from error
-    except pydantic.ValidationError as error:
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
-        raise InputError(f"{path}: {'; '.join(problems)}.") from error
+    content = read_yaml(path)
+    version = content.get(SIGNATURE) if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade hyperdum_ros.")
+    return validated(Card, content, path)

@@ -18,7 +18,9 @@ WARM_UP_RUNS = 2  # compiling, tuning and allocating cannot be captured
 class Plan:
     """One frame's work on inputs of fixed shapes. On a GPU it is a single CUDA graph."""
 
-    def __init__(self, parts: list[NDArray], work: Callable[[list[Tensor]], dict[str, Tensor]], device: torch.device) -> None:
+    def __init__(
+        self, parts: list[NDArray], work: Callable[[list[Tensor]], dict[str, Tensor]], device: torch.device
+    ) -> None:
         cuda = device.type == "cuda"
         self._work = work
         self._host = [torch.empty(part.shape, dtype=getattr(torch, part.dtype.name), pin_memory=cuda) for part in parts]
@@ -29,7 +31,9 @@ class Plan:
             self._upload(parts)
             for _ in range(WARM_UP_RUNS):
                 outputs = work(self._device)
-            self._results = {name: torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True) for name, tensor in outputs.items()}
+            self._results = {
+                name: torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True) for name, tensor in outputs.items()
+            }
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
                 self._outputs = work(self._device)

@@ -35,7 +35,9 @@ class Model:
     def write(self) -> None:
         """All but the network's weights and graphs."""
         self.card.write(self.folder)
-        profiles = {f"{gate}.{key}": value for gate, profile in self.profiles.items() for key, value in asdict(profile).items()}
+        profiles = {
+            f"{gate}.{key}": value for gate, profile in self.profiles.items() for key, value in asdict(profile).items()
+        }
         write_arrays(self.folder / PROFILES, profiles | {f"{gate}.gram": gram for gate, gram in self.grams.items()})
         maps = {"class_map": self.scorer.class_map, "objectness": self.scorer.objectness}
         write_arrays(self.folder / CALIBRATION, asdict(self.scorer.densities) | maps)
@@ -66,10 +68,15 @@ def _gather(kind: Any, arrays: dict[str, NDArray], prefix: str) -> Any:
     return kind(*(arrays[prefix + part.name] for part in fields(kind)))
 
 
-def shipped_model() -> Path:
-    """In a checkout it lies beside the package. pip and colcon put it under their prefix's share/."""
+def open_model(name: str = "") -> Model:
+    """The model in a folder, or with no name the shipped one."""
+    return load_model(Path(name).expanduser() if name else shared_folder() / "models" / "default")
+
+
+def shared_folder() -> Path:
+    """Where models/ and config/ lie: beside the package in a checkout, and under share/ after pip or colcon."""
     package = Path(__file__).resolve().parents[1]
     for root in (package.parent, *(prefix / "share" / package.name for prefix in package.parents)):
         if (root / "models" / "default").is_dir():
-            return root / "models" / "default"
+            return root
     raise InputError("The shipped model is not installed. Install hyperdum_ros again, or name a model folder.")

@@ -1,6 +1,5 @@
 """ONNX Runtime on the CPU."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,12 +11,10 @@ from hyperdum_ros.hdc.spec import PATCHES
 from hyperdum_ros.runtime.engine import Inputs, Runner, on_host, run_steps
 from hyperdum_ros.runtime.model import Model
 
-MAX_DEFAULT_THREADS = 4  # the layers are small, and a vehicle's computer has other work
-
 
 def open_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or min(os.cpu_count() or 1, MAX_DEFAULT_THREADS)
+    options.intra_op_num_threads = threads
     # Each graph has its own threads, which would otherwise spin on the cores that the next graph needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -54,7 +51,7 @@ class OnnxGate:
 class OnnxEngine:
     name = "onnxruntime"
 
-    def __init__(self, model: Model, threads: int = 0) -> None:
+    def __init__(self, model: Model, threads: int = 2) -> None:
         self._card = model.card
         self.runners: dict[str, Runner] = {}
         for step in model.card.steps:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,15 @@ def specialise(graph: bytes, shapes: Shapes, half: bool) -> bytes:
     return model.SerializeToString()
 
 
+@cache
+def logger_of(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given for the whole process, so that one must never be freed."""
+    return trt.Logger(trt.Logger.ERROR)
+
+
 def build_engine(trt: Any, graph: bytes) -> bytes:
     """`trt` is the TensorRT module."""
-    logger = trt.Logger(trt.Logger.ERROR)
+    logger = logger_of(trt)
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)

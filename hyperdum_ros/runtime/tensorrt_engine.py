@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from hyperdum_ros.runtime.card import Step
 from hyperdum_ros.runtime.device_engine import DeviceEngine
 from hyperdum_ros.runtime.engine import Runner
 from hyperdum_ros.runtime.model import Model
-from hyperdum_ros.runtime.tensorrt_build import cached_engine, specialise
+from hyperdum_ros.runtime.tensorrt_build import cached_engine, logger_of, specialise
 from hyperdum_ros.runtime.torch_engine import gate_runner, load_modules
 
 
@@ -22,7 +23,9 @@ class TensorRtGraph:
 
     def __init__(self, trt: Any, graph: bytes, half: bool) -> None:
         self._trt, self._graph, self._half = trt, graph, half
-        self._runtime = trt.Runtime(trt.Logger(trt.Logger.ERROR))
+        self._runtime = trt.Runtime(logger_of(trt))
+        ports = onnx.load_from_string(graph).graph
+        self._inputs, self._outputs = [port.name for port in ports.input], [port.name for port in ports.output]
         self._loaded: dict[tuple[torch.Size, ...], tuple[Any, Any]] = {}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -30,22 +33,25 @@ class TensorRtGraph:
         if shapes not in self._loaded:
             self._loaded[shapes] = self._load(shapes)
         engine, context = self._loaded[shapes]
-        given, bound, outputs = iter(inputs), [], []
-        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-            dtype = getattr(torch, np.dtype(self._trt.nptype(engine.get_tensor_dtype(name))).name)
-            if engine.get_tensor_mode(name) == self._trt.TensorIOMode.INPUT:
-                bound.append(next(given).to(dtype).contiguous())
-            else:
-                bound.append(inputs[0].new_empty(tuple(engine.get_tensor_shape(name)), dtype=dtype))
-                outputs.append(bound[-1])
-            context.set_tensor_address(name, bound[-1].data_ptr())
+
+        def dtype(name: str) -> torch.dtype:
+            return getattr(torch, np.dtype(self._trt.nptype(engine.get_tensor_dtype(name))).name)
+
+        bound = [tensor.to(dtype(name)).contiguous() for name, tensor in zip(self._inputs, inputs, strict=True)]
+        outputs = [
+            inputs[0].new_empty(tuple(engine.get_tensor_shape(name)), dtype=dtype(name)) for name in self._outputs
+        ]
+        for name, tensor in zip(self._inputs + self._outputs, bound + outputs, strict=True):
+            context.set_tensor_address(name, tensor.data_ptr())
         if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
             raise EngineError("TensorRT could not run an engine; its log above says why.")
         return outputs
 
     def _load(self, shapes: tuple[torch.Size, ...]) -> tuple[Any, Any]:
         gpu = f"{torch.cuda.get_device_name()} {torch.cuda.get_device_capability()}"
-        engine = self._runtime.deserialize_cuda_engine(cached_engine(self._trt, specialise(self._graph, shapes, self._half), gpu))
+        engine = self._runtime.deserialize_cuda_engine(
+            cached_engine(self._trt, specialise(self._graph, shapes, self._half), gpu)
+        )
         context = engine.create_execution_context() if engine else None
         if context is None:
             raise EngineError("TensorRT could not load an engine; its log above says why.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
+from itertools import pairwise
 
 import torch
 from safetensors.torch import load_file
@@ -37,14 +38,18 @@ def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device,
 def graph_runner(module: nn.Module, device: torch.device, dtype: torch.dtype) -> Runner:
     for parent in list(module.modules()):  # as ONNX export does, fold each batch norm into the convolution before it
         children = list(parent.named_children())
-        for (first, layer), (second, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+        for (first, layer), (second, norm) in pairwise(children):
             if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, first, nn.utils.fuse_conv_bn_eval(layer, norm))
                 setattr(parent, second, nn.Identity())
     module.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    run = tupled(module)
+    return lambda *inputs: run(*(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in inputs))
 
+
+def tupled(module: nn.Module) -> Runner:
     def run(*inputs: Tensor) -> Sequence[Tensor]:
-        outputs = module(*(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in inputs))
+        outputs = module(*inputs)
         return outputs if isinstance(outputs, tuple) else (outputs,)
 
     return run

@@ -21,7 +21,9 @@ def decode_camera(info: Any, base_from_camera: NDArray, rectified: bool) -> Came
     if rectified:
         # The second camera of a stereo pair carries its baseline in P, and shares the first one's frame.
         pose = pose.copy()
-        pose[:3, 3] -= pose[:3, :3] @ np.linalg.solve(np.triu(matrix[:, :3]) + np.diag([0, 0, 1 - matrix[2, 2]]), matrix[:, 3])
+        pose[:3, 3] -= pose[:3, :3] @ np.linalg.solve(
+            np.triu(matrix[:, :3]) + np.diag([0, 0, 1 - matrix[2, 2]]), matrix[:, 3]
+        )
     fisheye = info.distortion_model == "equidistant" and not rectified
     coefficients: tuple[float, ...] = ()
     if fisheye or (distortion.any() and not rectified):

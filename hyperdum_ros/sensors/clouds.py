@@ -1,4 +1,4 @@
-"""sensor_msgs/PointCloud2 to points."""
+"""sensor_msgs/PointCloud2 and Livox's CustomMsg to points."""
 
 from typing import Any
 
@@ -7,18 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.sensors.limits import MAX_POINTS
 
-MAX_POINTS = 20_000_000
 FLOAT_TYPES = {7: "f4", 8: "f8"}  # by PointField.datatype
 
 
 def decode_cloud(message: Any, base_from_lidar: NDArray) -> NDArray:
     """The real returns of a cloud, as (N, 3) float32 in the base frame."""
+    if hasattr(message, "points"):  # Livox's CustomMsg
+        columns = np.array([(point.x, point.y, point.z) for point in message.points], np.float32).reshape(-1, 3).T
+    else:
+        columns = _columns(message)
+    return _real_returns(np.ascontiguousarray(columns), base_from_lidar.astype(np.float32))
+
+
+def _columns(message: Any) -> NDArray:
+    """(3, N) x, y and z."""
     height, width, step = message.height, message.width, message.point_step
     if height * width > MAX_POINTS:
         raise InputError(f"the cloud has {height * width:,} points; the limit is {MAX_POINTS:,}")
     if height * width == 0:
-        return np.zeros((0, 3), np.float32)
+        return np.zeros((3, 0), np.float32)
     # A single row has no use for row_step, and drivers often leave it at zero.
     row_step = message.row_step if height > 1 and message.row_step else width * step
     if row_step < width * step or len(message.data) < (height - 1) * row_step + width * step:
@@ -33,7 +42,7 @@ def decode_cloud(message: Any, base_from_lidar: NDArray) -> NDArray:
             raise InputError(f"the cloud's field '{name}' ends outside its {step}-byte point")
         with np.errstate(over="ignore", invalid="ignore"):  # what float32 cannot hold is dropped below
             column[:] = np.ndarray((height, width), dtype, message.data, fields[name].offset, (row_step, step))
-    return _real_returns(columns.reshape(3, -1), base_from_lidar.astype(np.float32))
+    return columns.reshape(3, -1)
 
 
 @numba.njit(cache=True, nogil=True)

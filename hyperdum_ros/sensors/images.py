@@ -9,9 +9,14 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.sensors.limits import MAX_PIXELS
 
-MAX_PIXELS = 80_000_000
-REDUCED = {1: cv2.IMREAD_COLOR, 2: cv2.IMREAD_REDUCED_COLOR_2, 4: cv2.IMREAD_REDUCED_COLOR_4, 8: cv2.IMREAD_REDUCED_COLOR_8}
+REDUCED = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
 # ROS names a Bayer pattern by its first row; OpenCV by the second and third pixels of the second.
 BAYER = {
     "rggb": cv2.COLOR_BayerBG2BGR,
@@ -77,7 +82,9 @@ def _decode_raw(message: Any) -> NDArray:
     rows, row_bytes = height * 3 // 2 if planar else height, width * samples * size
     step = message.step or row_bytes
     if step < row_bytes or len(message.data) < (rows - 1) * step + row_bytes:
-        raise InputError(f"the image's {len(message.data)} bytes do not hold {width} x {height} {encoding}, step {step}")
+        raise InputError(
+            f"the image's {len(message.data)} bytes do not hold {width} x {height} {encoding}, step {step}"
+        )
     high_byte = 0 if message.is_bigendian else size - 1
     pixels = np.ndarray((rows, width, samples), np.uint8, message.data, high_byte, (step, samples * size, size))
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)

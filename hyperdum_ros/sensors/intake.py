@@ -1,18 +1,24 @@
 """Messages in, frames out: the one way in for the node and for the replay."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Frame, Image
 from hyperdum_ros.sensors.cameras import decode_camera
 from hyperdum_ros.sensors.clouds import decode_cloud
+from hyperdum_ros.sensors.ground import Ground
 from hyperdum_ros.sensors.images import decode_image
-from hyperdum_ros.sensors.rig import TF_STATIC, Rig, is_rectified
+from hyperdum_ros.sensors.rig import TF, TF_STATIC, Rig, is_rectified
+from hyperdum_ros.sensors.rig_file import RigFile
 from hyperdum_ros.sensors.sync import Moment, Synchroniser
-from hyperdum_ros.sensors.transforms import TransformTree
+from hyperdum_ros.sensors.transforms import MissingTransformError, TransformTree
+from hyperdum_ros.settings import Settings
 
 OnError = Callable[[str, InputError], None]
 
@@ -23,45 +29,100 @@ class Intake:
     A message that cannot be used goes to `on_error` with its topic, and that sensor is missing from the frame.
     """
 
-    def __init__(self, rig: Rig, base_frame: str, min_image_width: int, on_error: OnError) -> None:
-        self.rig, self.base_frame = rig, base_frame.lstrip("/")
-        self.sync = Synchroniser(rig.sensors)
+    def __init__(
+        self, rig: Rig, rig_file: RigFile, settings: Settings, min_image_width: int, on_error: OnError
+    ) -> None:
+        self.rig, self.sync, self.transforms = rig, Synchroniser(rig.sensors), TransformTree(rig_file.edges())
+        self._base_frame, self._body_m = settings.base_frame.lstrip("/"), settings.body_m
         self._min_image_width, self._on_error = min_image_width, on_error
-        self._transforms = TransformTree()
-        self._infos: dict[str, Any] = {}
+        self._infos = {topic: lens.camera_info() for topic, lens in rig_file.cameras.items()}
+        self._decoders = ThreadPoolExecutor(settings.cpu_threads, "decode")  # OpenCV and Numba release the GIL
+        self._lidar_frame: str | None = None
+        self.frame_id, self.ground = self._base_frame, Ground(level=True)
 
     def push(self, topic: str, message: Any, now_ns: int) -> list[Moment]:
-        if topic in self.rig.sensors:
+        if topic in self.sync.streams:
             return self.sync.push(topic, message, now_ns)
-        if topic == TF_STATIC:
-            self._transforms.add(message)
+        if topic in (TF_STATIC, TF):
+            self.transforms.add(message, static=topic == TF_STATIC)
         else:
             self._infos[topic] = message
         return []
 
     def decode(self, moment: Moment) -> Frame:
-        def attempt(decoder: Callable[[str, Any], Any], topic: str) -> Any:
+        self._choose_frame(moment)
+        jobs = {
+            topic: self._decoders.submit(self._image if topic in self.rig.cameras else self._scan, topic, moment)
+            for topic in moment.messages
+        }
+        decoded: dict[str, Any] = dict.fromkeys(self.rig.sensors)
+        for topic, job in jobs.items():
             try:
-                return decoder(topic, moment.messages[topic]) if topic in moment.messages else None
+                decoded[topic] = job.result()
             except InputError as error:
                 self._on_error(topic, error)
-                return None
+        scans, images = ({topic: decoded[topic] for topic in topics} for topics in (self.rig.lidars, self.rig.cameras))
+        frame = Frame(moment.stamp_ns, self.frame_id, scans, images)
+        ground_from_frame = self.ground.update(frame.points)
+        return (
+            frame
+            if ground_from_frame is None
+            else replace(frame.moved(ground_from_frame), ground_from_frame=ground_from_frame)
+        )
 
-        scans = {topic: attempt(self._scan, topic) for topic in self.rig.lidars}
-        images = {topic: attempt(self._image, topic) for topic in self.rig.cameras}
-        return Frame(moment.stamp_ns, self.base_frame, scans, images)
+    def notes(self) -> list[str]:
+        """What was assumed or made up for, in sentences."""
+        notes, height_m = [f"{note}." for note in self.rig.notes], self.ground.plane[3]
+        if self.frame_id != self._base_frame:
+            road = "The road was found" if self.ground.found else "No road was found; it is assumed"
+            notes.append(
+                f"There is no {self._base_frame}, so detections are in '{self.frame_id}'. "
+                f"{road} {height_m:.1f} m under it."
+            )
+        elif height_m:
+            notes.append(
+                f"The scans put the road at z = {-height_m:.1f} m in '{self.frame_id}', and that is allowed for."
+            )
+        shifted = {topic: stream.shift_ns / 1e9 for topic, stream in self.sync.streams.items() if stream.shift_ns}
+        return notes + [
+            f"{topic} is on another clock ({-shift:+.0f} s), so it is matched by arrival."
+            for topic, shift in shifted.items()
+        ]
 
-    def _scan(self, topic: str, message: Any) -> NDArray:
-        points = decode_cloud(message, self._transforms.lookup(self.base_frame, message.header.frame_id))
+    def _choose_frame(self, moment: Moment) -> None:
+        """Data that knows no base_link is taken in its first lidar's frame. Any other base frame is meant as named."""
+        if self._lidar_frame is None and self.rig.lidars and self.rig.lidars[0] in moment.messages:
+            self._lidar_frame = moment.messages[self.rig.lidars[0]][1].header.frame_id.lstrip("/")
+        unknown = self._base_frame == Settings.base_frame and self._base_frame not in self.transforms.frames
+        frame_id = self._lidar_frame if unknown and self._lidar_frame else self._base_frame
+        if frame_id != self.frame_id:
+            self.frame_id, self.ground = frame_id, Ground(level=frame_id == self._base_frame)
+
+    def _motion(self, topic: str, moment: Moment) -> NDArray | None:
+        taken_ns = moment.messages[topic][0]
+        return None if taken_ns == moment.stamp_ns else self.transforms.motion(self.frame_id, taken_ns, moment.stamp_ns)
+
+    def _scan(self, topic: str, moment: Moment) -> NDArray:
+        message, motion = moment.messages[topic][1], self._motion(topic, moment)
+        pose = self.transforms.lookup(self.frame_id, message.header.frame_id)
+        points = decode_cloud(message, pose if motion is None else motion @ pose)
+        if self._body_m:
+            (x, y), (rear, front, right, left) = points[:, :2].T, self._body_m
+            points = points[(x < rear) | (x > front) | (y < right) | (y > left)]
         if not len(points):
             raise InputError("the cloud has no returns")
         return points
 
-    def _image(self, topic: str, message: Any) -> Image:
-        info = self._infos.get(self.rig.cameras[topic])
+    def _image(self, topic: str, moment: Moment) -> Image:
+        message, info = moment.messages[topic][1], self._infos.get(self.rig.cameras[topic] or topic)
         if info is None:
             raise InputError(f"no CameraInfo has come on {self.rig.cameras[topic]}")
-        pose = self._transforms.lookup(self.base_frame, info.header.frame_id or message.header.frame_id)
-        camera = decode_camera(info, pose, is_rectified(topic))
+        try:
+            pose = self.transforms.lookup(self.frame_id, info.header.frame_id or message.header.frame_id)
+        except MissingTransformError as error:
+            if self.rig.lidars and self._lidar_frame is None:
+                raise InputError("it waits for a first scan, whose frame may stand in for the base frame") from error
+            raise
+        camera, motion = decode_camera(info, pose, is_rectified(topic)), self._motion(topic, moment)
         pixels = decode_image(message, self._min_image_width)
-        return Image(pixels, camera.resized(pixels.shape[1], pixels.shape[0]))
+        return Image(pixels, camera.resized(pixels.shape[1], pixels.shape[0]), np.eye(4) if motion is None else motion)

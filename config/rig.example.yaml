@@ -1,0 +1,20 @@
+# Calibration for data that carries none: give it as --rig, or as the node's `rig`. List only what is missing.
+frames:
+  lidar:                       # the cloud's frame_id
+    parent: base_link
+    xyz: [0.8, 0.0, 1.85]      # metres
+    rpy_deg: [0, 0, 0]         # roll, pitch and yaw about the parent's axes, as in URDF
+  camera_front:                # the image's frame_id
+    xyz: [1.5, 0.0, 1.55]
+    rpy_deg: [0, 0, 0]
+    optical: true              # the angles are the camera body's (x ahead); the frame is optical (z ahead, y down)
+cameras:
+  /camera/front/image_raw/compressed:
+    width: 768
+    height: 288
+    fx: 480.0
+    fy: 480.0
+    cx: 383.5
+    cy: 125.0
+    distortion_model: plumb_bob   # or rational_polynomial, equidistant
+    distortion: [0, 0, 0, 0, 0]

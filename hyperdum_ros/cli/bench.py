@@ -1,0 +1,58 @@
+"""hyperdum bench"""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperdum_ros.cli.options import with_settings
+from hyperdum_ros.settings import Settings
+
+
+@with_settings
+def bench(
+    settings: Settings,
+    bags: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[BAG]...", help="To time whole frames on. The simulated drive if none."),
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 20,
+    memory_frames: Annotated[
+        int, typer.Option(min=0, help="Also watch memory over so many frames of the last bag.")
+    ] = 0,
+) -> None:
+    """Time the gate and the pipeline beside their peers, and print a Markdown table."""
+    from hyperdum_ros.data.demo_drive import write_demo_bag
+    from hyperdum_ros.evaluation.bench.timing import HEADER
+
+    with tempfile.TemporaryDirectory() as folder:
+        if not bags:
+            bags = [Path(folder) / "simulated-drive"]
+            write_demo_bag(bags[0], frames=20)
+        print(f"{settings.cpu_threads} CPU threads. Medians of {rounds} interleaved rounds.\n\n{HEADER}")
+        for row in _rows(settings, bags, rounds, memory_frames):
+            print(row, flush=True)
+
+
+def _rows(settings: Settings, bags: list[Path], rounds: int, memory_frames: int) -> Iterator[object]:
+    import torch
+
+    from hyperdum_ros.evaluation.bench import frames_on_cpu, gate_on_cpu, on_gpu, processes
+    from hyperdum_ros.runtime.model import open_model
+
+    torch.set_num_threads(settings.cpu_threads)
+    for bag in bags:
+        yield from frames_on_cpu.bag_rows(bag, settings, rounds)
+    yield from gate_on_cpu.gate_rows(settings.cpu_threads, rounds)
+    yield from gate_on_cpu.dimension_rows(settings.cpu_threads, rounds)
+    yield from frames_on_cpu.growth_rows(settings, rounds)
+    yield processes.start_row(bags[0], settings)
+    if memory_frames:
+        yield processes.memory_row(bags[-1], settings, memory_frames)
+    if torch.cuda.is_available():
+        yield from on_gpu.kernel_rows(rounds)
+        yield from on_gpu.frame_rows(open_model(settings.model), rounds)
+    else:
+        yield "\nThere is no GPU, so its rows are not measured."

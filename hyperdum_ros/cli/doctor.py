@@ -1,0 +1,40 @@
+"""hyperdum doctor"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperdum_ros.cli.options import with_settings
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.settings import Settings
+
+
+@with_settings
+def doctor(
+    settings: Settings,
+    bag: Annotated[Path | None, typer.Argument(metavar="[BAG]")] = None,
+    live: Annotated[bool, typer.Option("--live", help="Listen to the running drivers instead.")] = False,
+    seconds: Annotated[float, typer.Option(min=0.1, max=600, help="Of messages to look at.")] = 5.0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the pictures and the parameter file.")] = Path(
+        "out/doctor"
+    ),
+) -> None:
+    """Check a rig's topics, timing and calibration, and write a parameter file for it."""
+    if live == (bag is not None):
+        raise InputError("Give either a bag or --live.")
+    if bag:
+        from hyperdum_ros.evaluation.doctor import examine_bag
+
+        checkup, offers = examine_bag(bag, settings, seconds)
+    else:
+        from hyperdum_ros.ros.examine import examine_live
+
+        checkup, offers = examine_live(settings, seconds)
+    findings, problems = checkup.conclude(offers, out)
+    print(
+        "\n".join(
+            [*findings, *(f"Problem: {problem}" for problem in problems), *["No problem found."] * (not problems)]
+        )
+    )
+    raise typer.Exit(int(bool(problems)))

@@ -1,0 +1,49 @@
+"""A camera's patch uncertainty, painted over its image."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.detection.strips import view_of
+from hyperdum_ros.frame import Camera, Image
+
+WIDTH, TILE_HEIGHT = 384, 216
+TINT = np.array([22, 80, 249], np.uint8)  # BGR
+COARSE = 4  # pixels
+
+
+@lru_cache(maxsize=64)
+def _places(camera: Camera) -> NDArray:
+    """(2, rows, columns): how far across and down the strip each coarse pixel is."""
+    columns, rows = WIDTH // COARSE, max(round(WIDTH / COARSE * camera.size[1] / camera.size[0]), 1)
+    pixels = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).reshape(-1, 2)
+    across, down, _ = view_of(camera).locate(camera.resized(columns, rows).rays(pixels) + camera.pose[:3, 3])
+    return np.stack([across, down]).reshape(2, rows, columns)
+
+
+def camera_heatmap(image: Image | None, patches: NDArray | None) -> NDArray:
+    """The redder, the less familiar. Rows that the network does not look at are dimmed, and no image is all red."""
+    if image is None or patches is None:
+        return np.tile(TINT, (TILE_HEIGHT, WIDTH, 1))
+    across, down = _places(image.camera)
+    row, column = (
+        np.clip(share * size, 0, size - 1).astype(int)
+        for share, size in zip((down, across), patches.shape, strict=True)
+    )
+    watched, size = (down >= 0) & (down <= 1), (WIDTH, len(down) * COARSE)
+    tinted = np.where(watched, 0.7 * patches[row, column], 0.5).astype(np.float32)
+    tint, share = (
+        cv2.resize(layer, size, interpolation=cv2.INTER_NEAREST) for layer in (watched[..., None] * TINT, tinted)
+    )
+    return cv2.blendLinear(cv2.resize(image.pixels, size), tint, 1 - share, share)
+
+
+def mosaic(pictures: Sequence[NDArray]) -> NDArray:
+    height, columns = min(max(len(picture) for picture in pictures), WIDTH), math.ceil(len(pictures) / 3)
+    tiles = [cv2.resize(picture, (WIDTH, height)) for picture in pictures]
+    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
+    return np.vstack([np.hstack(tiles[first : first + columns]) for first in range(0, len(tiles), columns)])

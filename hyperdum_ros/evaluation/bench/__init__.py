@@ -1,0 +1,1 @@
+"""Our speed beside peers, as ratios from one run."""

@@ -1,0 +1,106 @@
+"""The kernel and whole frames on a GPU. Needs PyTorch and Triton, and times TensorRT where it imports."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+from numpy.typing import NDArray
+
+from hyperdum_ros.detection.probe import probe_frame
+from hyperdum_ros.evaluation.bench.paper_gate import PAPER_CHANNELS, Case, PlainGate
+from hyperdum_ros.evaluation.bench.timing import Row, Timing, faster, race
+from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.runtime.engine import Inputs, on_host, run_steps
+from hyperdum_ros.runtime.model import Model
+from hyperdum_ros.runtime.torch_engine import gate_runner, load_modules, tupled
+from hyperdum_ros.settings import Settings
+
+REPEATS = 50  # in one CUDA graph, so that launching and waiting are not what is timed
+
+
+class EagerEngine:
+    """The network as it is trained: FP32, one launch for each operation, with its inputs made on the host."""
+
+    name = "eager PyTorch"
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._card, self._device, modules = model.card, device, load_modules(model).to(device)
+        self._runners = {
+            step.name: gate_runner(model, step, modules[step.name], device, fused=False)
+            if step.gate
+            else tupled(modules[step.name])
+            for step in model.card.steps
+        }
+
+    @torch.no_grad()
+    def run(self, inputs: Inputs) -> dict[str, NDArray]:
+        tensors = {name: torch.tensor(array, device=self._device) for name, array in on_host(inputs).items()}
+        return {name: tensor.cpu().numpy() for name, tensor in run_steps(self._card, self._runners, tensors).items()}
+
+
+def _captured(work: Callable[[], object]) -> Callable[[], None]:
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            work()
+    with torch.cuda.graph(graph, stream=side):
+        for _ in range(REPEATS):
+            work()
+
+    def replay() -> None:
+        graph.replay()
+        torch.cuda.synchronize()
+
+    return replay
+
+
+@torch.no_grad()
+def kernel_rows(rounds: int) -> Iterator[Row]:
+    from hyperdum_ros.hdc.kernel import fused_gate
+
+    cases = [Case.random(GateSpec(channels)) for channels in PAPER_CHANNELS]
+    for dtype in (torch.float16, torch.float32):
+        features = [case.features.to("cuda", dtype) for case in cases]
+        work: dict[str, list[Callable[[], object]]] = {"ours": [], "copy": [], "compiled": []}
+        for case, maps in zip(cases, features, strict=True):
+            work["ours"].append(
+                partial(fused_gate, case.gate.cuda(), maps, *(torch.from_numpy(part).cuda() for part in case.profile))
+            )
+            work["copy"].append(partial(torch.empty_like(maps).copy_, maps))
+            work["compiled"].append(
+                partial(torch.compile(PlainGate(case.gate.spec).to("cuda", dtype), dynamic=False), maps)
+            )
+        graphs = {
+            name: _captured(partial(lambda calls: [call() for call in calls], calls)) for name, calls in work.items()
+        }
+        times = {name: Timing(t.median_ms / REPEATS, t.p99_ms / REPEATS) for name, t in race(graphs, rounds).items()}
+        # A copy reads and writes the features. The gate reads them twice, writes them once, and reads its constants.
+        size = sum(maps.nbytes for maps in features)
+        constants = sum(case.gate.frequencies.nbytes + case.profile[1].nbytes for case in cases)
+        share = (3 * size + constants) / times["ours"].median_ms / (2 * size / times["copy"].median_ms)
+        what = f"The fused kernel at the paper's shapes, {dtype}"
+        yield Row(what, times["ours"], f"a copy of the features: {times['copy']}", f"{share:.0%} of its bandwidth")
+        yield faster(what, times["ours"], "torch.compile of the equations", times["compiled"])
+
+
+def frame_rows(model: Model, rounds: int) -> Iterator[Row]:
+    names = ["torch", *["tensorrt"] * (find_spec("tensorrt") is not None)]
+    pipelines = {name: Pipeline(Settings(engine=name), model) for name in (*names, "onnxruntime")}
+    pipelines["onnxruntime"].engine = EagerEngine(model, torch.device("cuda"))
+    for cameras, size in ((1, (1242, 375)), (6, (800, 450))):
+        frame = probe_frame(cameras, 128_000, size)
+        times = race(
+            {name: partial(pipeline.process, frame) for name, pipeline in pipelines.items()},
+            rounds,
+            dict.fromkeys(pipelines, 10),
+        )
+        for name in names:
+            yield faster(
+                f"A frame from arrays on {name}, 128,000 points, {cameras} cam.",
+                times[name],
+                EagerEngine.name,
+                times["onnxruntime"],
+            )

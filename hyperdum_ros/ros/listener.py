@@ -1,0 +1,106 @@
+"""Finding the sensors on the ROS graph, and subscribing to each in the best way that it offers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.ros.types import message_type
+from hyperdum_ros.sensors import rig as topics
+from hyperdum_ros.sensors.rig import Rig, find_rig, info_topic
+from hyperdum_ros.sensors.rig_file import read_rig_file
+from hyperdum_ros.settings import Settings
+
+SENSOR_DEPTH, TF_DEPTH = 4, 100
+OWN_OUTPUT = "/heatmap/all/lidars"  # marks the topics of any hyperdum node, which are no sensors
+
+
+class Listener:
+    def __init__(self, node: Node, settings: Settings, on_message: Callable[[str, Any], None]) -> None:
+        self._node, self._on_message = node, on_message
+        self.rig_file = read_rig_file(settings.rig)
+        self._lidars, self._cameras = (
+            [name if name == topics.NONE else self._resolved(name) for name in names]
+            for names in (settings.lidar_topics, settings.camera_topics)
+        )
+        # A named sensor belongs to the rig before it appears, and any sensor stays in it after it dies.
+        self.types = {topics.TF: topics.TF_MESSAGE, topics.TF_STATIC: topics.TF_MESSAGE}
+        self.types |= {name: topics.CLOUDS[0] for name in self._lidars if name != topics.NONE}
+        for name in set(self._cameras) - {topics.NONE}:
+            self.types[name] = topics.COMPRESSED_IMAGE if name.endswith("/compressed") else topics.RAW_IMAGE
+            self.types[info_topic(name)] = topics.CAMERA_INFO
+        self.rig: Rig | None = None
+        self.offers: dict[str, str] = {}  # by topic: reliable, best effort or no publisher
+        self._subscriptions: dict[str, tuple[tuple[str, bool, bool], Any]] = {}
+
+    def look(self) -> Rig:
+        """The rig that the graph shows now. Raises InputError while there is none."""
+        graph = dict(self._node.get_topic_names_and_types())
+        own = tuple(name.removesuffix(OWN_OUTPUT) + "/" for name in graph if name.endswith(OWN_OUTPUT))
+        wanted = (*topics.CLOUDS, *topics.IMAGES, topics.CAMERA_INFO)
+        for name, kinds in graph.items():
+            if any(kind in wanted for kind in kinds) and not name.startswith(own):
+                for publisher in self._node.get_publishers_info_by_topic(name)[:1]:
+                    self.types[name] = publisher.topic_type
+        rig = find_rig(self.types, self._lidars, self._cameras, self.rig_file.cameras)
+        if self.rig:  # a stream that appears later does not replace the one in use for that camera
+            kept = {info_topic(topic): topic for topic in self.rig.cameras if self.offers.get(topic) != "no publisher"}
+            cameras = [
+                topic if topic in self.rig.cameras or info is None else kept.get(info, topic)
+                for topic, info in rig.cameras.items()
+            ]
+            rig = Rig(
+                rig.lidars,
+                {topic: None if topic in self.rig_file.cameras else info_topic(topic) for topic in cameras},
+                rig.notes,
+            )
+        return rig
+
+    def follow(self, rig: Rig) -> None:
+        """Subscribe, and again where the offer has changed. A new rig starts afresh, so latched topics come again."""
+        if not self.rig or rig.sensors != self.rig.sensors:
+            self.close()
+        self.rig = rig
+        for name in sorted(rig.topics, key=lambda name: name in rig.sensors):
+            offered = [publisher.qos_profile for publisher in self._node.get_publishers_info_by_topic(name)]
+            reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offered)
+            self.offers[name] = ("reliable" if reliable else "best effort") if offered else "no publisher"
+            # An old scan is of no use, but calibration may have been sent only once.
+            latched = name not in (*rig.sensors, topics.TF) and all(
+                qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offered
+            )
+            terms, current = (
+                (self.types[name], reliable, latched or name == topics.TF_STATIC),
+                self._subscriptions.get(name),
+            )
+            if current is None or (offered and current[0] != terms):
+                if current:
+                    self._node.destroy_subscription(current[1])
+                self._subscriptions[name] = terms, self._subscribe(name, *terms)
+
+    def close(self) -> None:
+        for _, subscription in self._subscriptions.values():
+            self._node.destroy_subscription(subscription)
+        self._subscriptions.clear()
+
+    def _subscribe(self, name: str, kind: str, reliable: bool, latched: bool) -> Any:
+        qos = QoSProfile(
+            depth=TF_DEPTH if kind == topics.TF_MESSAGE else SENSOR_DEPTH,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        try:
+            return self._node.create_subscription(message_type(kind), name, partial(self._on_message, name), qos)
+        except ImportError as error:
+            raise InputError(
+                f"{name} is a {kind}, which does not import. Source the workspace of its driver."
+            ) from error
+
+    def _resolved(self, name: str) -> str:
+        try:
+            return str(self._node.resolve_topic_name(name))
+        except Exception as error:  # rclpy raises its own types, which differ between releases
+            raise InputError(f"'{name}' is no valid topic name.") from error

@@ -1,0 +1,36 @@
+"""hyperdum_node."""
+
+import os
+import signal
+import sys
+import threading
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
+from hyperdum_ros.ros.node import SUCCESS, HyperdumNode
+
+
+def main() -> None:
+    # rclpy's own handler would end the context under the pipeline's thread, in the middle of publishing.
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        sys.exit(f"The ROS arguments or the parameter file cannot be read: {' '.join(str(error).split())}")
+    node, executor = HyperdumNode(), SingleThreadedExecutor()
+    try:
+        if node.get_parameter("autostart").value and not (
+            node.trigger_configure() == SUCCESS and node.trigger_activate() == SUCCESS
+        ):
+            sys.exit(os.EX_CONFIG)
+        executor.add_node(node)
+        while not stopping.is_set():
+            executor.spin_once(timeout_sec=0.2)
+    finally:
+        node.on_shutdown(None)
+        node.destroy_node()
+        rclpy.shutdown()

@@ -1,0 +1,67 @@
+"""Fixtures import what they need themselves: test/gpu must load on a machine that has little but PyTorch."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(os.environ.get("HYPERDUM_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    def find(relative):
+        if not (SHARED / relative).exists():
+            pytest.skip(f"the public data is not here: {SHARED / relative}")
+        return SHARED / relative
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def drive_tool(shared):
+    def load(name):
+        spec = importlib.util.spec_from_file_location(name, shared(f"drives/{name}.py"))
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def real_bag(shared, drive_tool, tmp_path_factory):
+    folder, tool = tmp_path_factory.mktemp("drives"), drive_tool("make_bags")
+
+    def bag(name):
+        if not (folder / name).exists():
+            tool.write_bag(folder / name, tool.records(shared(f"drives/{name}")))
+        return folder / name
+
+    return bag
+
+
+@pytest.fixture(scope="session")
+def demo_bag(tmp_path_factory):
+    from hyperdum_ros.data.demo_drive import write_demo_bag
+
+    path = tmp_path_factory.mktemp("demo") / "drive"
+    write_demo_bag(path, frames=30)
+    return path
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    from hyperdum_ros.pipeline import Pipeline
+    from hyperdum_ros.settings import Settings
+
+    return Pipeline(Settings(engine="onnxruntime"))
+
+
+@pytest.fixture
+def records(demo_bag):
+    """The demo's first five frames, which are clean, as messages that a test may alter."""
+    from support import read_records
+
+    return read_records(demo_bag, seconds=0.45)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+from hyperdum_ros.detection import raster
+from hyperdum_ros.detection.boxes import footprint_iou
+from hyperdum_ros.detection.layout import AXIS, CLASSES, HEADING, HEAT, LOG_SIZE, OFFSET, Layout, Z
+from hyperdum_ros.detection.peaks import boxes_of, find_objects
+from hyperdum_ros.detection.probe import probe_frame
+from hyperdum_ros.detection.sources import Raster, Strips
+from hyperdum_ros.detection.strips import view_of
+from hyperdum_ros.detection.task import rig_table
+from hyperdum_ros.learning.targets import box_targets
+
+LAYOUT = Layout()
+
+
+def test_a_raster_cell_by_hand():
+    points = np.array([[10.1, -3.1, 0.0], [10.3, -2.9, 1.1], [10.2, -3.0, 9.0], [60, 0, 0]], np.float32)
+    grid = Raster(points, LAYOUT).on_host()[0]
+    assert np.argwhere(grid.any(0)).tolist() == [[153, 120]]
+    assert np.flatnonzero(grid[: raster.SLICES, 153, 120]).tolist() == [1, 4]
+    np.testing.assert_allclose(
+        grid[raster.COUNT : raster.BEARING_X, 153, 120], [(2 / 16) ** 0.5, 0, 0, 1.1, 0], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("count", [0, 1, 50_000])
+def test_the_devices_raster_equals_the_hosts(count):
+    source = Raster(np.random.default_rng(count).normal(0, [25, 25, 2], (count, 3)).astype(np.float32), LAYOUT)
+    np.testing.assert_allclose(
+        source.on_device([torch.tensor(part) for part in source.parts()]), source.on_host(), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("size", [(200, 100), (801, 451), (1920, 1080)])
+def test_the_devices_strips_equal_the_hosts(size):
+    source = Strips([*probe_frame(2, size=size).images.values(), None], LAYOUT)
+    difference = np.abs(
+        source.on_device([torch.tensor(part) for part in source.parts()]).numpy().astype(int) - source.on_host()
+    )
+    assert difference.max() <= 4
+    assert difference.mean() < 0.2
+
+
+def test_each_cell_reads_the_camera_that_faces_it():
+    views = [view_of(image.camera) for image in probe_frame(4).images.values()]
+    table = rig_table((*views[:3], None), LAYOUT)[0, 0]
+    ahead, left, behind, right = table[90, 64], table[64, 90], table[38, 64], table[64, 38]
+    assert [(index - 1) // (12 * 48) for index in (ahead, left, behind)] == [0, 1, 2]
+    assert (ahead - 1) % 48 in (23, 24)
+    assert right == 0
+
+
+def test_a_head_that_says_its_targets_decodes_to_the_labels():
+    labels = np.array(
+        [[10.3, 4.1, 0.8, 4.4, 1.8, 1.5, 2.9], [10.1, 2.5, 0.9, 0.6, 0.6, 1.7, -1], [-30, -20, 1.5, 11, 2.5, 3, -2.2]]
+    )
+    maps = box_targets(raster.cell_centres((-51.2, -51.2), 128, 0.8), labels, np.zeros(3, int), 0.8)
+    head, boxes = np.zeros((CLASSES + 4, 128, 128)), maps["boxes"].transpose(2, 0, 1)
+    head[HEAT], head[OFFSET], head[Z], head[LOG_SIZE] = 8 * maps["heat"] - 5, boxes[:2], boxes[2], np.log(boxes[3:6])
+    head[AXIS], head[HEADING] = ([np.cos(n * boxes[6]), np.sin(n * boxes[6])] for n in (2, 1))
+    found = boxes_of(find_objects(head, LAYOUT))
+    np.testing.assert_allclose(found[np.argsort(-found[:, 1])], labels, atol=1e-4)
+
+
+def test_footprint_iou():
+    box = np.array([0, 0, 0, 4, 2, 1, 0.0])
+    assert footprint_iou(box, box + np.pi / 2 * np.eye(7)[6]) == pytest.approx(4 / 12)
+    assert footprint_iou(box, box + 9 * np.eye(7)[0]) == 0

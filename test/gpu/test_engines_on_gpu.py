@@ -1,0 +1,71 @@
+"""The GPU engines against ONNX Runtime, and their benchmarks. Needs no pydantic, rosbags, ROS or data."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+import yaml
+
+torch = pytest.importorskip("torch")
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.detection.probe import probe_frame
+from hyperdum_ros.detection.sizes import Widths
+from hyperdum_ros.evaluation.bench import on_gpu
+from hyperdum_ros.evaluation.bench.timing import HEADER
+from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.runtime import tensorrt_engine
+from hyperdum_ros.runtime.card import CARD, Card, Step
+from hyperdum_ros.runtime.engines import check_agreement
+from hyperdum_ros.runtime.model import load_model, shared_folder
+from hyperdum_ros.runtime.onnx_engine import OnnxEngine
+from hyperdum_ros.settings import Settings
+
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(scope="module")
+def model():
+    """The shipped card, taken on trust."""
+
+    def build(kind, values):
+        return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in values.items()})
+
+    folder = shared_folder() / "models" / "default"
+    raw = yaml.safe_load((folder / CARD).read_text())
+    steps = [build(Step, step | {"gate": step["gate"] and build(GateSpec, step["gate"])}) for step in raw["steps"]]
+    parts = {"layout": build(Layout, raw["layout"]), "widths": build(Widths, raw["widths"]), "steps": steps}
+    return load_model(folder, build(Card, raw | parts))
+
+
+def test_the_benchmarks_eager_peer_computes_the_same(model):
+    pipeline = Pipeline(Settings(engine="onnxruntime"), model)
+    check_agreement(
+        on_gpu.EagerEngine(model, torch.device("cpu")), pipeline.engine, pipeline.task.inputs(probe_frame(2))
+    )
+
+
+@gpu
+@pytest.mark.parametrize("name", ["torch", "tensorrt", "tensorrt without triton"])
+def test_an_engine_follows_onnx_runtime_as_frames_change(model, name, monkeypatch):
+    if name != "torch" and not find_spec("tensorrt"):
+        pytest.skip("there is no TensorRT")
+    if name.endswith("triton"):
+        monkeypatch.setattr(tensorrt_engine, "find_spec", lambda _: None)
+    pipeline, first = Pipeline(Settings(engine=name.split()[0]), model), probe_frame(2)
+    dead_camera, dead_lidar = (
+        replace(first, images=first.images | {"/camera_0": None}),
+        replace(first, scans={"/lidar": None}),
+    )
+    for frame in (first, probe_frame(2, 25_000), dead_camera, dead_lidar, probe_frame(2, 200_000, (1280, 720)), first):
+        check_agreement(pipeline.engine, OnnxEngine(model), pipeline.task.inputs(frame))
+
+
+@gpu
+@pytest.mark.parametrize("part", ["kernel", "frames"])
+def test_benchmarks_run(model, part):
+    """It prints the figures, and asserts none of them."""
+    rows = list(on_gpu.kernel_rows(30) if part == "kernel" else on_gpu.frame_rows(model, 30))
+    print(f"\n{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", HEADER, *rows, sep="\n")
+    assert rows
+    assert all(row.ours.median_ms > 0 for row in rows)

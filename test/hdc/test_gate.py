@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import torch
+from gate_cases import SHAPES, gate_case
+
+from hyperdum_ros.hdc import projection as projections
+from hyperdum_ros.hdc.gate import Gate
+from hyperdum_ros.hdc.projection import Projection, channel_hypervectors, orthogonal_frequencies
+from hyperdum_ros.hdc.prototypes import alarm_level, bundle
+from hyperdum_ros.hdc.spec import CONTEXT, UNCERTAINTY, WEIGHT, GateSpec
+from hyperdum_ros.runtime.onnx_engine import OnnxGate, open_session
+from hyperdum_ros.runtime.onnx_export import gate_graph
+
+SPEC = GateSpec(6)
+
+
+def cosine(a, b):
+    return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """Sixty frames of two contexts, the second brighter."""
+    contexts = np.arange(60) % 2
+    patches = (np.random.default_rng(0).normal(1, 0.2, (60, 4, 6)) + 0.5 * contexts[:, None, None]).astype(np.float32)
+    projection = Projection.fit(SPEC, patches.mean(1), patches.reshape(-1, 6))
+    profile = bundle(projection, patches.mean(1), patches, np.ones((60, 4)), contexts, 2)
+    inputs = [torch.from_numpy(part) for part in profile.gate_inputs(projection.gram)]
+    return Gate(SPEC).adopt(projection).requires_grad_(False), projection, patches, contexts, inputs
+
+
+def test_frequencies_come_in_orthogonal_blocks():
+    block = orthogonal_frequencies(16, 40, np.random.default_rng(0))[:, 16:32]
+    np.testing.assert_allclose(cosine(block.T[:, None], block.T[None]), np.eye(16), atol=1e-9)
+
+
+@pytest.mark.parametrize("distance", [0.3, 1, 3])
+def test_hypervector_cosines_follow_the_stated_kernel(distance):
+    rng = np.random.default_rng(1)
+    frequencies, phases = orthogonal_frequencies(8, 40_000, rng), rng.uniform(0, 2 * np.pi, 40_000)
+    a, b = np.cos(np.array([np.zeros(8), np.full(8, distance / 8**0.5)]) @ frequencies + phases)
+    assert cosine(a, b) == pytest.approx(1 / (1 + distance**2), abs=0.02)
+
+
+def test_similarities_equal_the_papers_dense_equations(fitted):
+    gate, projection, patches, contexts, inputs = fitted
+    features = np.random.default_rng(2).normal(1.3, 0.8, (3, 6, 4, 8)).astype(np.float32)
+    pooled = torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(features), 2).flatten(2).mT.numpy()
+
+    def by_channel(values):
+        return channel_hypervectors((values.mean(1) - projection.mean) / projection.deviation, 10_000, seed=0)
+
+    found = gate.similarities(gate.pool(gate.bands(torch.from_numpy(features))), *inputs[:2])
+    for similarity, project in zip(found, (by_channel, projection.patch_hypervectors), strict=True):
+        prototypes = np.stack([project(patches[contexts == context]).sum(0) for context in (0, 1)], axis=1)
+        np.testing.assert_allclose(similarity, cosine(project(pooled)[:, :, None], prototypes), atol=1e-3)
+
+
+def test_profiles_add(fitted):
+    _, projection, patches, contexts, _ = fitted
+    whole, first, rest = (
+        bundle(projection, patches[part].mean(1), patches[part], np.ones((60, 4))[part], contexts[part], 2)
+        for part in (slice(None), slice(25), slice(25, None))
+    )
+    for merged, expected in zip(vars(first + rest).values(), vars(whole).values(), strict=True):
+        np.testing.assert_allclose(merged, expected, atol=1e-4)
+
+
+def test_an_untrained_gate_changes_no_bit_and_names_the_context(fitted):
+    gate, *_, inputs = fitted
+    features = torch.tensor([1.0, 1.5]).view(2, 1, 1, 1) + 0.1 * torch.randn(2, 6, 4, 4)
+    weighted, reading = gate(features, *inputs)
+    assert torch.equal(weighted, features)
+    assert reading[:, CONTEXT].tolist() == [0, 1]
+
+
+def test_uncertainty_rises_and_weight_falls_with_distance_and_beyond_the_table():
+    gate, (features, *profile) = gate_case("even")
+    shifts = torch.tensor([0, 0.05, 0.1, 0.2, 1e4]).view(-1, 1, 1, 1)
+    reading = gate(torch.full_like(features[:1], 0.5) + shifts, *profile)[1]
+    assert (reading[:, UNCERTAINTY].diff() > 0).all()
+    assert (reading[:, WEIGHT].diff() < 0).all()
+
+
+def test_cells_without_support_are_no_evidence(fitted):
+    gate, *_, inputs = fitted
+    features, support = torch.ones(1, 6, 40, 40), torch.ones(1, 1, 40, 40)
+    whole = gate(features, *inputs, support)[1]
+    support[..., ::2] = 0
+    torch.testing.assert_close(gate(features * support, *inputs, support)[1][:, :3], whole[:, :3])
+
+
+def test_the_gains_get_a_gradient_at_their_start(fitted):
+    gate = Gate(SPEC).adopt(fitted[1])
+    gate(torch.full((1, 6, 4, 4), 2.0), *fitted[4])[0].sum().backward()
+    assert (gate.gains.grad < 0).all()
+
+
+def test_faulty_examples_stretch_their_own_direction():
+    rng = np.random.default_rng(0)
+    clean = rng.normal(size=(500, 6))
+    projection = Projection.fit(SPEC, clean, clean, rng.normal(size=(100, 6)) + np.array([8, 0, 0, 0, 0, 0]))
+    centre, along, across = projection.patch_hypervectors(np.r_[np.zeros((1, 6)), 3 * np.eye(6)[:2]] + clean.mean(0))
+    assert cosine(centre, along) < 0.2 < 0.8 < cosine(centre, across) < 1 - projections.UNSHOWN_SHARE
+
+
+def test_alarm_levels_put_the_median_at_5_percent_and_the_quantile_at_half():
+    clean = np.random.default_rng(0).lognormal(-1, 0.3, 5000)
+    level, steepness = alarm_level(clean)
+    uncertainty = 1 / (1 + np.exp(steepness * (level - np.log(clean))))
+    np.testing.assert_allclose(np.quantile(uncertainty, [0.5, 0.995]), [0.05, 0.5], atol=1e-3)
+
+
+@pytest.mark.parametrize("supported", [False, True])
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_exported_gate_scales_in_place_as_pytorch_would_for_any_number_of_contexts(name, supported):
+    gate, (features, table, prototypes, levels, *support) = gate_case(name, supported)
+    graph = gate_graph(gate, features, (table, prototypes, levels), *support)
+    profile = torch.cat([table, table / 2], 2), torch.cat([prototypes, -prototypes], 1), levels
+    expected, array = gate(features, *profile, *support), features.numpy().copy()
+    found = OnnxGate(open_session(graph, 1), [part.numpy() for part in profile])(array, *(s.numpy() for s in support))
+    assert np.shares_memory(found[0], array)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)

@@ -1,0 +1,67 @@
+"""The package as colcon builds it, and as `ros2 launch` starts it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("rclpy")
+pytest.importorskip("colcon_core")
+from ros_harness import Vehicle, by_frame
+
+ROOT = Path(__file__).parents[2]
+SOURCES = ("hyperdum_ros", "launch", "config", "models", "resource", "scripts")
+
+
+@pytest.fixture(scope="module")
+def sourced(tmp_path_factory):
+    """Makes a command run in a built workspace, with the checkout out of reach."""
+    workspace = tmp_path_factory.mktemp("workspace")
+    for name in SOURCES:
+        shutil.copytree(ROOT / name, workspace / "src/hyperdum_ros" / name)
+    for name in ("setup.py", "package.xml", "pyproject.toml"):
+        shutil.copy(ROOT / name, workspace / "src/hyperdum_ros")
+    subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True, capture_output=True)
+    shutil.rmtree(workspace / "src")
+    script = 'cd "$0" && PATH="$1:$PATH" && shift && . install/local_setup.bash && exec "$@"'
+    return lambda *command: ["bash", "-c", script, str(workspace), os.path.dirname(sys.executable), *command]
+
+
+@pytest.mark.parametrize("how", ["executable", "launch"])
+def test_the_installed_node_runs_the_installed_model(sourced, records, tmp_path, how):
+    if how == "launch" and not shutil.which("ros2"):
+        pytest.skip("there is no ros2 command")
+    vehicle = Vehicle(tmp_path)
+    try:
+        launch = (
+            "ros2",
+            "launch",
+            "--noninteractive",
+            "hyperdum_ros",
+            "perception.launch.py",
+            "min_score:=0.5",
+            "lidar_topics:=/lidar/points",
+        )
+        vehicle.start(
+            command=sourced(*launch)
+            if how == "launch"
+            else sourced("install/hyperdum_ros/lib/hyperdum_ros/hyperdum_node")
+        )
+        vehicle.connect(records)
+        vehicle.send(by_frame(records)[0])
+        (message,) = vehicle.wait(lambda: vehicle.heard["/hyperdum/detections"])
+        assert "install/hyperdum_ros/share/hyperdum_ros/models/default" in vehicle.log
+        assert (min(sum(r.hypothesis.score for r in d.results) for d in message.detections) >= 0.5) == (how == "launch")
+    finally:
+        vehicle.close()
+
+
+def test_the_command_is_on_the_workspaces_path(sourced):
+    found = subprocess.run(
+        sourced("sh", "-c", "command -v hyperdum && hyperdum --help"), capture_output=True, text=True, check=True
+    )
+    assert "install/hyperdum_ros/bin/hyperdum" in found.stdout
+    assert "replay" in found.stdout

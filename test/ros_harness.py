@@ -1,0 +1,143 @@
+"""A real node process, and a peer that plays its drivers and reads its topics over DDS."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from hyperdum_ros.messages.typestore import typestore
+from hyperdum_ros.ros.types import message_type
+
+NODE = [sys.executable, str(Path(__file__).parents[1] / "scripts" / "hyperdum_node")]
+DOMAINS = itertools.count(os.getpid())
+TOPICS = {
+    "/hyperdum/detections": "vision_msgs/Detection3DArray",
+    "/hyperdum/uncertainty": "diagnostic_msgs/DiagnosticArray",
+    "/diagnostics": "diagnostic_msgs/DiagnosticArray",
+}
+
+
+def serialised(message):
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
+
+
+class Vehicle:
+    def __init__(self, folder):
+        self.log_path, domain, self.process = folder / "node.log", 20 + next(DOMAINS) % 80, None
+        local = {"ROS_LOCALHOST_ONLY": "1"} if os.environ.get("ROS_DISTRO") == "humble" else {}
+        os.environ.update(local, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOG_DIR=str(folder))
+        self.environment = os.environ | {"ROS_DOMAIN_ID": str(domain), "ROS_PYTHON_CHECK_FIELDS": "1"}
+        self._context = rclpy.Context()
+        rclpy.init(args=[], context=self._context, domain_id=domain)
+        self.node, self.publishers = rclpy.create_node("drivers", context=self._context), {}
+        self.heard, self.heard_at = defaultdict(list), defaultdict(list)
+        for topic, kind in TOPICS.items():
+            self.listen(topic, kind)
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+        self._spinning = True
+        self._thread = threading.Thread(target=self._spin, daemon=True)
+        self._thread.start()
+
+    def _spin(self):
+        while self._spinning:
+            self._executor.spin_once(0.05)
+
+    def listen(self, topic, kind):
+        def keep(message):
+            self.heard_at[topic].append(time.monotonic())
+            self.heard[topic].append(message)
+
+        self.node.create_subscription(message_type(kind), topic, keep, 200)
+
+    def start(self, *arguments, command=None):
+        command = command or [*NODE, "--ros-args", *map(str, arguments)]
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=subprocess.STDOUT)
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    def wait(self, condition, timeout_s=40, meanwhile=lambda: time.sleep(0.005)):
+        end = time.monotonic() + timeout_s
+        while not (value := condition()):
+            assert time.monotonic() < end, f"timed out; statuses: {self.statuses()}; the node said:\n{self.log}"
+            meanwhile()
+        return value
+
+    def offer(self, records, reliable=True):
+        for topic, message, _ in records:
+            if topic not in self.publishers:
+                latched = topic == "/tf_static"
+                qos = QoSProfile(
+                    depth=10,
+                    reliability=ReliabilityPolicy.RELIABLE if reliable or latched else ReliabilityPolicy.BEST_EFFORT,
+                    durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+                )
+                self.publishers[topic] = self.node.create_publisher(message_type(message.__msgtype__), topic, qos)
+
+    def connect(self, records, reliable=True):
+        """Offer the topics, send the calibration, and wait until the node is ready for the first frame."""
+        self.offer(records, reliable)
+        self.wait(lambda: all(publisher.get_subscription_count() for publisher in self.publishers.values()))
+        self.wait(
+            lambda: (
+                "no usable sensor" in self.status("pipeline").message
+                and self.node.count_publishers("/hyperdum/detections")
+            )
+        )
+        self.send(record for record in records if record[0] == "/tf_static" or record[0].endswith("camera_info"))
+        time.sleep(0.5)
+
+    def send(self, records):
+        for topic, message, _ in records:
+            self.publishers[topic].publish(message if isinstance(message, bytes) else serialised(message))
+
+    def statuses(self):
+        latest = self.heard["/diagnostics"][-1:]
+        return {status.name.removeprefix("hyperdum: "): status for message in latest for status in message.status}
+
+    def status(self, name):
+        return self.statuses().get(name) or message_type("diagnostic_msgs/DiagnosticStatus")()
+
+    def call(self, name, kind, **fields):
+        client = self.node.create_client(kind, f"/hyperdum/{name}")
+        assert client.wait_for_service(30), self.log
+        future = client.call_async(kind.Request(**fields))
+        self.wait(future.done)
+        return future.result()
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(20)
+
+    def close(self):
+        if self.process and self.process.poll() is None:
+            try:
+                self.interrupt()
+            finally:
+                self.process.kill()
+        self._spinning = False
+        self._thread.join()
+        self.node.destroy_node()
+        rclpy.shutdown(context=self._context)
+
+
+def values(status):
+    return {pair.key: pair.value for pair in status.values}
+
+
+def by_frame(records):
+    """The sensors' records, in one list for each time of recording."""
+    sensors = (record for record in records if record[0] != "/tf_static")
+    return [list(group) for _, group in itertools.groupby(sensors, key=lambda record: record[2])]

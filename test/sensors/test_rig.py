@@ -1,0 +1,71 @@
+import pytest
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.runtime.model import shared_folder
+from hyperdum_ros.sensors.rig import CAMERA_INFO, CLOUDS, COMPRESSED_IMAGE, RAW_IMAGE, find_rig
+from hyperdum_ros.sensors.rig_file import read_rig_file
+
+TYPES = {
+    **dict.fromkeys(
+        ["/top/points", "/top/points_filtered", "/radar/points", "/map/cloud", "/zed/depth/points"], CLOUDS[0]
+    ),
+    "/livox/lidar": CLOUDS[1],
+    **dict.fromkeys(["/cam/image_raw", "/cam/image_rect_color", "/ouster/range_image", "/zed/depth/image"], RAW_IMAGE),
+    **dict.fromkeys(["/cam/image_raw/compressed", "/rear/image_raw/compressed"], COMPRESSED_IMAGE),
+    **dict.fromkeys(["/cam/camera_info", "/rear/camera_info", "/zed/depth/camera_info"], CAMERA_INFO),
+}
+EXAMPLE = shared_folder() / "config" / "rig.example.yaml"
+
+
+def test_sensors_are_found_and_the_other_candidates_listed():
+    rig = find_rig(TYPES)
+    assert rig.sensors == ("/livox/lidar", "/top/points", "/cam/image_rect_color", "/rear/image_raw/compressed")
+    assert all(
+        topic in " ".join(rig.notes)
+        for topic in ("/top/points_filtered", "/cam/image_raw/compressed", "/ouster/range_image")
+    )
+    assert find_rig(TYPES | {"/concatenated/pointcloud": CLOUDS[0]}).lidars == ("/concatenated/pointcloud",)
+
+
+def test_named_topics_win_and_a_wrong_one_gets_the_candidates():
+    assert find_rig(TYPES, ["top/points"], ["none"]).sensors == ("/top/points",)
+    with pytest.raises(InputError, match=r"/top/point\. Candidates: .*/top/points"):
+        find_rig(TYPES, ["/top/point"])
+
+
+def test_output_names_are_valid_and_distinct():
+    topics = ["/camera/front/image_raw/compressed", "/points", "/3d/points", "/a/image_raw", "/a/points", "/a_3/points"]
+    names = sensor_names(topics)
+    assert list(names.values())[:3] == ["camera_front", "points", "sensor_3d"]
+    assert len(set(names.values())) == len(topics)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("480.0", "480").replace("768", "768.0").replace("0.8,", "8e-1,").encode(),
+        lambda text: text.replace("  /camera/", "  camera/").encode(),
+    ],
+)
+def test_a_rig_file_as_people_save_it(tmp_path, save):
+    (tmp_path / "rig.yaml").write_bytes(save(EXAMPLE.read_text()))
+    assert read_rig_file(str(tmp_path / "rig.yaml")) == read_rig_file(str(EXAMPLE))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("rpy_deg", "rpy", "frames.lidar.rpy: unknown key"),
+        ("camera_front:", "lidar:", "'lidar' is given twice"),
+        ("0.8, 0.0", "0,8, 0,0", "frames.lidar.xyz"),
+        ("1.85", ".nan", "finite"),
+        ("  lidar:", "\tlidar:", "line 3"),
+    ],
+)
+def test_a_mistake_in_a_rig_file_is_named(tmp_path, old, new, cause):
+    (tmp_path / "rig.yaml").write_text(EXAMPLE.read_text().replace(old, new))
+    with pytest.raises(InputError, match=f"rig.yaml.*{cause}"):
+        read_rig_file(str(tmp_path / "rig.yaml"))

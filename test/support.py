@@ -1,0 +1,138 @@
+"""Messages as drivers send them, and ways to compare what comes of them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.messages.basics import header, quaternion, xyz
+from hyperdum_ros.messages.typestore import bag_message as make
+from hyperdum_ros.sensors.intake import Intake
+from hyperdum_ros.sensors.rig import find_rig
+from hyperdum_ros.sensors.rig_file import read_rig_file
+from hyperdum_ros.settings import Settings
+
+LIDAR, CAMERA, INFO = "/lidar/points", "/camera/front/image_raw/compressed", "/camera/front/camera_info"
+XYZ = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4")])
+DATATYPES = {"u1": 2, "u2": 4, "f4": 7, "f8": 8}
+MS = 10**6
+
+
+def read_records(path, seconds=1e9):
+    with open_bag(path) as bag:
+        found = []
+        for record in bag.messages(set(bag.types) - {"/labels"}):
+            if found and record[2] - found[0][2] > seconds * 1e9:
+                break
+            found.append(record)
+    return found
+
+
+def write_records(path, records):
+    with bag_writer(path) as write:
+        for record in sorted(records, key=lambda record: record[2]):
+            write(*record)
+    return path
+
+
+def altered(records, topic, change, new_topic=None):
+    return [(new_topic or t, change(message), at) if t == topic else (t, message, at) for t, message, at in records]
+
+
+def without(records, *topics):
+    return [record for record in records if record[0] not in topics]
+
+
+def restamped(message, stamp_ns, frame_id=None):
+    return replace(message, header=header(make, stamp_ns, frame_id or message.header.frame_id))
+
+
+def points_of(message):
+    return np.frombuffer(message.data, "<f4").reshape(-1, 3)
+
+
+def cloud(head, points, dtype=XYZ, height=1, row_padding=0, **overrides):
+    table = np.ones(len(points), dtype)
+    for name, column in zip("xyz", points.T, strict=True):
+        table[name] = column
+    rows = np.pad(np.frombuffer(table.tobytes(), "u1").reshape(height, -1), ((0, 0), (0, row_padding)))
+    fields = [
+        make("sensor_msgs/PointField", name=name, offset=offset, datatype=DATATYPES[kind.str[1:]], count=1)
+        for name, (kind, offset) in dtype.fields.items()
+    ]
+    sizes = {"height": height, "width": len(points) // height, "point_step": dtype.itemsize, "row_step": rows.shape[1]}
+    big = dtype["x"].byteorder == ">"
+    return make(
+        "sensor_msgs/PointCloud2", header=head, fields=fields, data=rows.ravel(), is_bigendian=big, **sizes | overrides
+    )
+
+
+def raw_image(head, pixels, encoding, padding=0, **overrides):
+    rows = np.pad(np.frombuffer(pixels.tobytes(), "u1").reshape(len(pixels), -1), ((0, 0), (0, padding)))
+    sizes = {"height": len(pixels), "width": pixels.shape[1], "step": rows.shape[1]}
+    return make("sensor_msgs/Image", header=head, encoding=encoding, data=rows.ravel(), **sizes | overrides)
+
+
+def pose(xyz_m=(0, 0, 0), rpy_deg=(0, 0, 0)):
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = Rotation.from_euler("xyz", rpy_deg, degrees=True).as_matrix(), xyz_m
+    return matrix
+
+
+def tf(*edges, stamp_ns=0):
+    """From (parent, child, matrix) edges."""
+    transforms = [
+        make(
+            "geometry_msgs/TransformStamped",
+            header=header(make, stamp_ns, parent),
+            child_frame_id=child,
+            transform=make(
+                "geometry_msgs/Transform",
+                translation=xyz(make, "Vector3", matrix[:3, 3]),
+                rotation=quaternion(make, Rotation.from_matrix(matrix[:3, :3]).as_quat()),
+            ),
+        )
+        for parent, child, matrix in edges
+    ]
+    return make("tf2_msgs/TFMessage", transforms=transforms)
+
+
+def frames_of(records, errors=None, **settings):
+    """With no list for `errors`, one is raised."""
+
+    def on_error(topic, error):
+        if errors is None:
+            raise error
+        errors.append(f"{topic}: {error}")
+
+    chosen = Settings(**settings)
+    rig_file, types = read_rig_file(chosen.rig), {topic: message.__msgtype__ for topic, message, _ in records}
+    rig = find_rig(types, chosen.lidar_topics, chosen.camera_topics, rig_file.cameras)
+    intake = Intake(rig, rig_file, chosen, 384, on_error)
+    pushed = (intake.push(*record) for record in sorted(records, key=lambda r: r[2]) if record[0] in rig.topics)
+    return [intake.decode(m) for moments in pushed for m in moments] + [intake.decode(m) for m in intake.sync.flush()]
+
+
+def assert_same_boxes(found, expected, metres=0.02, score=0.02, sure=0.5):
+    """Each sure box on either side has its twin on the other."""
+    assert sum(sum(box.scores.values()) > sure for box in expected) >= 3
+    for boxes, others in ((found, expected), (expected, found)):
+        for box in boxes:
+            if sum(box.scores.values()) > sure:
+                twin = min(others, key=lambda other: np.linalg.norm(np.subtract(other.center, box.center)))
+                np.testing.assert_allclose(twin.center, box.center, atol=metres)
+                assert abs(sum(twin.scores.values()) - sum(box.scores.values())) < score
+
+
+def hyperdum(*arguments, **options):
+    command = [sys.executable, "-m", "hyperdum_ros", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=280, check=False, **options)
+
+
+def read_frames(folder):
+    return [json.loads(line) for line in (folder / "frames.jsonl").read_text().splitlines()]

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import CAMERA, LIDAR, frames_of
+
+from hyperdum_ros.data.simulation import simulate
+from hyperdum_ros.errors import EngineError
+from hyperdum_ros.frame import SensorHealth
+from hyperdum_ros.health import Health
+
+
+def test_it_finds_the_simulated_cars_nearby(pipeline):
+    frame, labels = next(simulate(0, 1))
+    found = np.array([box.center for box in pipeline.process(frame).detections if box.scores["car"] > 0.4])
+    cars = [
+        box for name, box in zip(labels.names, labels.boxes, strict=True) if name == "car" and np.hypot(*box[:2]) < 18
+    ]
+    assert len(cars) >= 3
+    assert all(np.linalg.norm(found - car[:3], axis=1).min() < 0.6 for car in cars)
+
+
+def test_scores_are_ordered_and_sum_to_a_probability(pipeline, records):
+    detections = pipeline.process(frames_of(records)[0]).detections
+    totals = [sum(box.scores.values()) for box in detections]
+    assert totals == sorted(totals, reverse=True)
+    assert 0.05 <= totals[-1] < totals[0] <= 1
+    for box in detections:
+        assert set(box.scores) == {"car", "truck", "pedestrian", "cyclist", "unknown"}
+        assert list(box.scores.values()) == sorted(box.scores.values(), reverse=True)
+        assert set(box.uncertainty) == (
+            {LIDAR, CAMERA} if abs(box.center[1]) < 0.8 * (box.center[0] - 1.5) else {LIDAR}
+        )
+
+
+def test_a_missing_sensor_says_so_and_no_sensor_is_no_empty_road(pipeline, records):
+    frame = frames_of(records)[0]
+    for change, topic in (({"scans": {LIDAR: None}}, LIDAR), ({"images": {CAMERA: None}}, CAMERA)):
+        result = pipeline.process(replace(frame, **change))
+        assert result.sensors[topic] == SensorHealth(1.0, 0.0, "missing")
+        assert result.detections is not None
+    assert pipeline.process(replace(frame, scans={LIDAR: None}, images={CAMERA: None})).detections is None
+
+
+def test_a_non_finite_output_is_an_error_and_no_empty_road(pipeline, records):
+    frame = frames_of(records)[0]
+    outputs = pipeline.engine.run(pipeline.task.inputs(frame))
+    outputs["head"][0, 0, 5, 5] = np.nan
+    with pytest.raises(EngineError, match="not finite"):
+        pipeline.task.decode(frame, outputs, {})
+
+
+def test_one_odd_frame_is_no_fault_and_the_state_does_not_flap(pipeline):
+    health, levels = Health(pipeline.model.card), [0.1, 0.9, 0.1, 0.1, 0.9, 0.9, 0.45, 0.55, 0.45, 0.45, 0.1, 0.1]
+    states = [health.update({"a": ("lidar_gate", np.r_[level, 1, 0, np.zeros(16)])})["a"].state for level in levels]
+    assert states == ["ok"] * 5 + ["degraded"] * 6 + ["ok"]
