@@ -1,7 +1,7 @@
 """The optimiser's loop, which resumes where it stopped."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 CHECKPOINT_EVERY_S = 60
 WEIGHT_DECAY = 0.08
+QUICK_STRIDE = 20
 Losses = Callable[[np.random.Generator], dict[str, Tensor]]
 
 
@@ -39,14 +40,20 @@ class Muon(torch.optim.Optimizer):
             kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
 
 
-def optimise(model: nn.Module, losses: Losses, steps: int, rate: float, checkpoint: Path) -> None:
-    """Each step seeds its own batch, so a resumed run ends where an unbroken one would."""
+def optimise(
+    model: nn.Module, losses: Losses, steps: int, rate: float, checkpoint: Path, quick: Sequence[nn.Parameter] = ()
+) -> None:
+    """Each step seeds its own batch, so a resumed run ends where an unbroken one would.
+
+    `quick` parameters have far to go from their start, and take longer strides.
+    """
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    is_kernel = [parameter.dim() == 4 and parameter.shape[2] > 1 for parameter in trained]
-    optimisers = [
-        Muon([p for p, kernel in zip(trained, is_kernel, strict=True) if kernel], rate),
-        torch.optim.AdamW([p for p, kernel in zip(trained, is_kernel, strict=True) if not kernel], rate, fused=True),
-    ]
+    kernels = [parameter for parameter in trained if parameter.dim() == 4 and parameter.shape[2] > 1]
+    taken = set(map(id, [*kernels, *quick]))
+    rest = [parameter for parameter in trained if id(parameter) not in taken]
+    optimisers = {Muon(kernels, rate): rate, torch.optim.AdamW(rest, rate, fused=True): rate}
+    if quick:
+        optimisers[torch.optim.Adam(quick)] = QUICK_STRIDE * rate
     parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
     done = 0
     if checkpoint.exists():
@@ -60,8 +67,8 @@ def optimise(model: nn.Module, losses: Losses, steps: int, rate: float, checkpoi
         model.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         nn.utils.clip_grad_norm_(trained, 10.0, error_if_nonfinite=True)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 60, 1, (1 - step / steps) / 0.7)
+        for optimiser, peak in optimisers.items():
+            optimiser.param_groups[0]["lr"] = peak * min((step + 1) / 60, 1, (1 - step / steps) / 0.7)
             optimiser.step()
         smooth = {name: 0.99 * smooth.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
         progress.set_postfix(smooth, refresh=False)

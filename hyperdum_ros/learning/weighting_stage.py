@@ -43,4 +43,4 @@ def train_weighting(network: GatedDetector, crops: Crops, steps: int, checkpoint
         ]
         return detection_losses(head(torch.stack(windows), camera, batch["table"]), batch)
 
-    optimise(network, losses, steps, 1e-3, checkpoint)
+    optimise(network, losses, steps, 1e-3, checkpoint, quick=list(network.gates.parameters()))

@@ -32,7 +32,7 @@ def occupancy_grid(make: Make, head: Any, values: NDArray, side_m: float, frame_
     info = make(
         "nav_msgs/MapMetaData", resolution=side_m / len(values), width=len(values), height=len(values), origin=origin
     )
-    percent = np.round(100 * values.T).astype(np.int8)
+    percent = np.minimum(np.round(100 * values.T), 98).astype(np.int8)  # RViz keeps 99 and 100 for obstacles
     return make("nav_msgs/OccupancyGrid", header=head, info=info, data=array("b", percent.tobytes()))
 
 
