@@ -1,0 +1,67 @@
+hyperdum_format: 1
+layout:
+  classes: [car, truck, pedestrian, cyclist]
+  cell_m: 0.4
+  cells: 256
+  strip_width: 384
+  strip_height: 96
+widths:
+  lidar: 32
+  camera: 48
+  fusion: [32, 64, 96]
+steps:
+- name: lidar_encoder
+  inputs: [raster]
+  outputs: [lidar_features, lidar_support]
+  gate: null
+- name: lidar_gate
+  inputs: [lidar_features, lidar_support]
+  outputs: [lidar_weighted, lidar_reading]
+  gate:
+    channels: 32
+    patches: [4, 4]
+    channel_dimensions: 10000
+    patch_dimensions: 1024
+- name: camera_encoder
+  inputs: [strips]
+  outputs: [camera_features]
+  gate: null
+- name: camera_gate
+  inputs: [camera_features]
+  outputs: [camera_weighted, camera_reading]
+  gate:
+    channels: 48
+    patches: [2, 4]
+    channel_dimensions: 10000
+    patch_dimensions: 1024
+- name: head
+  inputs: [lidar_weighted, camera_weighted, table]
+  outputs: [head]
+  gate: null
+outputs: [head, lidar_reading, camera_reading]
+contexts: [day, night, overcast, simulated, sunny]
+class_layer: map
+smoothing: 0.0001
+about:
+  licence: 'CC BY-NC-SA 4.0, as the training data: no commercial use'
+  command: hyperdum train argoverse astyx-overcast-1 astyx-overcast-3 astyx-sunny kitti-0005 kitti-0013 kitti-0060 kitti-singles-0926
+    kitti-singles-0926-lidar kitti-singles-0928 kitti-singles-0928-lidar kitti-singles-0929 kitti-singles-1003 nuscenes-0523
+    --out=MODEL --steps=12000 --weighting-steps=1200 --simulated-frames=150 --patch-dimensions=1024 --base-frame=base_link
+    '--context=overcast=astyx-overcast-*' --context=sunny=astyx-sunny
+  camera_stem: timm/resnet18.a1_in1k (Apache-2.0)
+  data:
+  - {drive: argoverse, context: day, trained_on: 70, calibrated_on: 9}
+  - {drive: astyx-overcast-1, context: overcast, trained_on: 192, calibrated_on: 26}
+  - {drive: astyx-overcast-3, context: overcast, trained_on: 71, calibrated_on: 9}
+  - {drive: astyx-sunny, context: sunny, trained_on: 78, calibrated_on: 10}
+  - {drive: kitti-0005, context: day, trained_on: 136, calibrated_on: 18}
+  - {drive: kitti-0013, context: day, trained_on: 127, calibrated_on: 17}
+  - {drive: kitti-0060, context: day, trained_on: 69, calibrated_on: 9}
+  - {drive: kitti-singles-0926, context: day, trained_on: 79, calibrated_on: 10}
+  - {drive: kitti-singles-0926-lidar, context: day, trained_on: 22, calibrated_on: 3}
+  - {drive: kitti-singles-0928, context: day, trained_on: 8, calibrated_on: 0}
+  - {drive: kitti-singles-0928-lidar, context: day, trained_on: 1, calibrated_on: 0}
+  - {drive: kitti-singles-0929, context: day, trained_on: 6, calibrated_on: 0}
+  - {drive: kitti-singles-1003, context: day, trained_on: 4, calibrated_on: 0}
+  - {drive: nuscenes-0523, context: day, trained_on: 36, calibrated_on: 4}
+  - {drive: simulated, context: simulated, trained_on: 132, calibrated_on: 0}
