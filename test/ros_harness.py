@@ -16,8 +16,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from hyperdum_ros.messages.typestore import typestore
 from hyperdum_ros.ros.types import message_type
+from hyperdum_ros.runtime.model import shared_folder
 
 NODE = [sys.executable, str(Path(__file__).parents[1] / "scripts" / "hyperdum_node")]
+PROFILES = "FASTRTPS_DEFAULT_PROFILES_FILE"
 DOMAINS = itertools.count(os.getpid())
 TOPICS = {
     "/hyperdum/detections": "vision_msgs/Detection3DArray",
@@ -36,6 +38,12 @@ class Vehicle:
         local = {"ROS_LOCALHOST_ONLY": "1"} if os.environ.get("ROS_DISTRO") == "humble" else {}
         os.environ.update(local, ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOG_DIR=str(folder))
         self.environment = os.environ | {"ROS_DOMAIN_ID": str(domain), "ROS_PYTHON_CHECK_FIELDS": "1"}
+        self.environment.pop(PROFILES, None)
+        # The drivers use the shipped profile, kept to loopback. Without it, a lone large message may be seconds late.
+        profile, udp = (shared_folder() / "config/fastdds_large_messages.xml").read_text(), "<type>UDPv4</type>"
+        loopback = "<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
+        (folder / "dds.xml").write_text(profile.replace(udp, udp + loopback))
+        os.environ[PROFILES] = str(folder / "dds.xml")
         self._context = rclpy.Context()
         rclpy.init(args=[], context=self._context, domain_id=domain)
         self.node, self.publishers = rclpy.create_node("drivers", context=self._context), {}
@@ -129,6 +137,7 @@ class Vehicle:
                 self.process.kill()
         self._spinning = False
         self._thread.join()
+        os.environ.pop(PROFILES)
         self.node.destroy_node()
         rclpy.shutdown(context=self._context)
 

@@ -5,17 +5,17 @@ import pytest
 from support import CAMERA, LIDAR, frames_of
 
 from hyperdum_ros.data.simulation import simulate
+from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.errors import EngineError
 from hyperdum_ros.frame import SensorHealth
 from hyperdum_ros.health import Health
 
 
-def test_it_finds_the_simulated_cars_nearby(pipeline):
+def test_it_finds_the_simulated_cars_in_plain_sight(pipeline):
     frame, labels = next(simulate(0, 1))
     found = np.array([box.center for box in pipeline.process(frame).detections if box.scores["car"] > 0.4])
-    cars = [
-        box for name, box in zip(labels.names, labels.boxes, strict=True) if name == "car" and np.hypot(*box[:2]) < 18
-    ]
+    points = np.bincount(containing_box(frame.points, labels.boxes, 0.1) + 1, minlength=len(labels.names) + 1)[1:]
+    cars = labels.boxes[(np.array(labels.names) == "car") & (points > 100)]
     assert len(cars) >= 3
     assert all(np.linalg.norm(found - car[:3], axis=1).min() < 0.6 for car in cars)
 

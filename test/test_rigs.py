@@ -103,7 +103,11 @@ def test_with_no_base_frame_the_road_is_found_and_boxes_are_in_the_lidars_frame(
     )
     upright = [box.moved(mount) for box in result.detections]
     assert result.frame_id == "lidar"
-    assert_same_boxes(upright, boxes(records), **LOOSE)
+    under_lidar = pose((simulation.LIDAR_POSITION[0], 0, 0))
+    clean = boxes(
+        [*records, ("/tf_static", tf(("base_link", "under_lidar", under_lidar)), 0)], base_frame="under_lidar"
+    )
+    assert_same_boxes(upright, [box.moved(under_lidar) for box in clean], 0.1, 0.1)
     assert all(np.abs((box.orientation or (0, 0))[:2]).max() < 0.005 for box in upright)
 
 
@@ -138,7 +142,7 @@ def test_odometry_puts_a_late_scan_and_a_late_image_where_they_belong(records):
         return pose((20 * (at_ns - records[0][2]) / 1e9, 0, 0))  # 20 m/s
 
     late = [
-        ("/rear/points", restamped(cloud(m.header, points_of(m) - [1, 0, 0]), at + 50 * MS), at)
+        ("/rear/points", restamped(cloud(m.header, points_of(m) - [0.6, 0, 0]), at + 30 * MS), at)
         for t, m, at in records
         if t == LIDAR
     ]
@@ -160,7 +164,7 @@ def test_odometry_puts_a_late_scan_and_a_late_image_where_they_belong(records):
 )
 def test_a_strip_shows_each_thing_where_its_view_says_whatever_the_lens(pipeline, change):
     camera, layout = replace(simulation.CAMERA, **change), pipeline.model.card.layout
-    cube = np.array([[12, 6.5, 1, 0.5, 0.5, 0.5, 0, 0, 0, 0, 255]])
+    cube = np.array([[12, 6.5, 1, 0.5, 0.5, 0.5, 0, 0, 0, 0, 255]] * 2)
     image = Image(render(camera_rays(camera), camera.size, cube, 0, np.random.default_rng(0)), camera)
     strip = make_strip(image, layout).astype(int)
     across, down, _ = view_at_stamp(image).locate(cube[:, :3])

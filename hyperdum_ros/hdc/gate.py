@@ -106,10 +106,10 @@ class Gate(nn.Module):
             -similarity.clamp(SIMILARITY_FLOOR, 0.999).log()
             for similarity in self.similarities(pooled, table, prototypes)
         )
-        by_context = channels.mean(1) + _average(patches, pooled.trust[..., None])
+        context = channels.mean(1).argmin(1, keepdim=True)  # not by patches, which are tuned to faults
         channels, patches = channels.amin(2), patches.amin(2)
         sensor = channels.mean(1) + _average(patches, pooled.trust)
-        return Surprise(sensor[:, None], channels, patches, by_context.argmin(1, keepdim=True))
+        return Surprise(sensor[:, None], channels, patches, context)
 
     def weigh(self, surprise: Surprise, trust: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
         """(N, C, P) weights, which can only fall as uncertainty rises, and the reading."""

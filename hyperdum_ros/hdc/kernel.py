@@ -148,7 +148,7 @@ def judge(
     length = tl.sqrt(tl.maximum(tl.sum(tl.where(context[None, :] == L, totals, 0.0), 1), 1e-12))
     patches = _surprise(tl.where(context[None, :] < L, totals, 0.0) / length[:, None])
 
-    by_context = tl.sum(tl.where(c[:, None] < C, channels, 0.0), 0) / C + tl.sum(patches * share[:, None], 0)
+    by_context = tl.sum(tl.where(c[:, None] < C, channels, 0.0), 0)
     channel_best, patch_best = tl.min(channels, 1), tl.min(patches, 1)
     sensor = _uncertainty(tl.sum(tl.where(c < C, channel_best, 0.0)) / C + tl.sum(patch_best * share), levels)
     own = _uncertainty(channel_best, levels + 2)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hyperdum_ros.hdc.projection import Projection
 from hyperdum_ros.hdc.spec import KNOT_RANGE, KNOTS
 
+CLEAN_QUANTILE = 0.995
 TYPICAL_UNCERTAINTY = 0.05  # of the median clean frame; the alarm level reads 0.5
 
 
@@ -21,7 +22,9 @@ class Profile:
     channel_sums: NDArray  # (L, C, KNOTS)
     patch_sums: NDArray  # (L, P, d)
     counts: NDArray  # (L,)
-    levels: NDArray = field(default_factory=lambda: np.array([[0, 1]] * 3, np.float32))  # (3, 2), see `alarm_level`
+    levels: NDArray = field(
+        default_factory=lambda: np.array([[0, 1]] * 3, np.float32)
+    )  # `alarm_level` of the sensor, a channel and a patch
 
     def __add__(self, other: "Profile") -> "Profile":
         return replace(
@@ -57,8 +60,14 @@ def bundle(
     return Profile(channel_sums, patch_sums, np.bincount(contexts, minlength=count).astype(np.float32))
 
 
-def alarm_level(clean: NDArray, quantile: float = 0.995, margin: float = 1.0) -> tuple[float, float]:
-    """Log alarm level and steepness, from clean surprises: uncertainty = sigmoid(steepness (log surprise - level))."""
-    typical, high = np.log(np.quantile(clean, [0.5, quantile]))
-    gap = max((high - typical) * margin, 0.1)
+def alarm_level(clean: NDArray, faulty: NDArray | None = None) -> tuple[float, float]:
+    """Log alarm level and steepness, from surprises: uncertainty = sigmoid(steepness (log surprise - level)).
+
+    The level lies above nearly all clean ones. Where the typical fault lies higher still, it moves halfway there,
+    which leaves room for a rig that is stranger than any seen.
+    """
+    typical, high = np.log(np.quantile(clean, [0.5, CLEAN_QUANTILE]))
+    if faulty is not None and len(faulty):
+        high = max(high, (high + np.log(np.median(faulty))) / 2)
+    gap = max(high - typical, 0.1)
     return typical + gap, np.log(1 / TYPICAL_UNCERTAINTY - 1) / gap

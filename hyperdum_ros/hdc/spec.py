@@ -9,8 +9,6 @@ HALF_TRUST_CELLS = 40.0  # a patch with this many supported cells counts for hal
 
 # The columns of a reading. One uncertainty for each patch follows them, row by row.
 UNCERTAINTY, WEIGHT, CONTEXT, PATCHES = range(4)
-# The rows of a profile's levels, and of the weighting's gains.
-SENSOR_LEVEL, CHANNEL_LEVEL, PATCH_LEVEL = range(3)
 
 
 @dataclass(frozen=True)

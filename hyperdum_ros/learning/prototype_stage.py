@@ -1,5 +1,6 @@
 """The second stage: one pass over the frames, with no gradient step, bundles each gate's prototypes."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -85,33 +86,38 @@ def _stack(sightings: Sequence[Sighting]) -> Pooled:
     return Pooled(*(torch.cat(parts) for parts in zip(*(sighting.pooled for sighting in sightings), strict=True)))
 
 
-@torch.no_grad()
 def fit_gate(gate: Gate, sightings: Sequence[Sighting], contexts: Sequence[str]) -> tuple[Profile, NDArray]:
     """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
-    faulty = [s.pooled.patches[s.pooled.trust >= 0.5].numpy() for s in sightings if s.form == "faulty"]
-    sightings = [sighting for sighting in sightings if sighting.form != "faulty"]
     channels, patches, trust = (part.numpy() for part in _stack(sightings))
-    trusted_patches = patches[trust >= min(0.5, trust.max())]
-    projection = Projection.fit(gate.spec, channels, trusted_patches, np.concatenate(faulty) if faulty else None)
+    folds, clean = np.array([s.fold for s in sightings]), np.array([s.form != "faulty" for s in sightings])
+    indices, trusted = np.array([contexts.index(s.context) for s in sightings]), trust >= min(0.5, trust.max())
+    projection = Projection.fit(
+        gate.spec, channels[clean], patches[trusted & clean[:, None]], patches[trusted & ~clean[:, None]]
+    )
     gate.adopt(projection)
-    folds = np.array([sighting.fold for sighting in sightings])
-    indices = np.array([contexts.index(sighting.context) for sighting in sightings])
     parts = {}
     for fold in np.unique(folds):
-        own = folds == fold
+        own = clean & (folds == fold)
         parts[fold] = bundle(projection, channels[own], patches[own], trust[own], indices[own], len(contexts))
-    clean: list[list[Tensor]] = [[], [], []]
+    return replace(
+        reduce(add, parts.values()), levels=_levels(gate, sightings, parts, projection.gram)
+    ), projection.gram
+
+
+@torch.no_grad()
+def _levels(gate: Gate, sightings: Sequence[Sighting], parts: Mapping[str, Profile], gram: NDArray) -> NDArray:
+    device, seen = gate.mean.device, defaultdict[tuple[Form, int], list[float]](list)
     for fold in parts:
         others = reduce(add, [part for name, part in parts.items() if name != fold] or [parts[fold]])
-        table, prototypes, _ = (
-            torch.from_numpy(array).to(gate.mean.device) for array in others.gate_inputs(projection.gram)
-        )
+        table, prototypes, _ = (torch.from_numpy(array).to(device) for array in others.gate_inputs(gram))
         for sighting in sightings:
-            if sighting.fold == fold and sighting.form == "recorded":
-                pooled = Pooled(*(part.to(gate.mean.device) for part in sighting.pooled))
+            if sighting.fold == fold and sighting.form != "altered":
+                pooled = Pooled(*(part.to(device) for part in sighting.pooled))
                 surprise = gate.surprise(pooled, table, prototypes)
                 trusted = surprise.patches[pooled.trust >= pooled.trust.max() / 2]
-                for kept, values in zip(clean, (surprise.sensor, surprise.channels, trusted), strict=True):
-                    kept.append(values.flatten())
-    levels = np.array([alarm_level(torch.cat(kept).cpu().numpy()) for kept in clean], np.float32)
-    return replace(reduce(add, parts.values()), levels=levels), projection.gram
+                for level, values in enumerate((surprise.sensor, surprise.channels, trusted)):
+                    seen[sighting.form, level] += values.flatten().tolist()
+    return np.array(
+        [alarm_level(np.array(seen["recorded", level]), np.array(seen["faulty", level])) for level in range(3)],
+        np.float32,
+    )

@@ -8,6 +8,7 @@ from typing import Any
 from hyperdum_ros.sensors.streams import MAX_SKEW_NS, QUEUE, Stream, stamp_ns
 
 MAX_WAIT_NS = 100_000_000  # for a live sensor whose message is late
+PAUSE_PERIODS = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Synchroniser:
             return moments
         if stream.heard_ns is None or stream.loops_at(own_stamp):
             moments += self._restart(now_ns)
-        elif self.silent(now_ns):
-            self._resume(now_ns)
+        else:
+            self._resume_if_paused(stream, now_ns)
         stream.add(own_stamp, message, now_ns)
         self._align_clocks(now_ns)
         leader = next(other for other in self.streams.values() if other.alive(now_ns))
@@ -70,12 +71,13 @@ class Synchroniser:
             stream.restart(now_ns)
         return moments
 
-    def _resume(self, now_ns: int) -> None:
+    def _resume_if_paused(self, speaker: Stream, now_ns: int) -> None:
         """A pause of all sensors, as between two clips of a bag, is the death of none."""
         paused_ns = max(stream.heard_ns or 0 for stream in self.streams.values())
-        for stream in self.streams.values():
-            if stream.alive(paused_ns):
-                stream.heard_ns, stream.lead_ns = now_ns, None
+        if now_ns - paused_ns > PAUSE_PERIODS * speaker.arrival_period_ns:
+            for stream in self.streams.values():
+                if stream.alive(paused_ns):
+                    stream.heard_ns, stream.lead_ns = now_ns, None
 
     def _align_clocks(self, now_ns: int) -> None:
         """Stamps are kept on the first sensor's clock, even while it is dead."""

@@ -109,6 +109,8 @@ def test_alarm_levels_put_the_median_at_5_percent_and_the_quantile_at_half():
     level, steepness = alarm_level(clean)
     uncertainty = 1 / (1 + np.exp(steepness * (level - np.log(clean))))
     np.testing.assert_allclose(np.quantile(uncertainty, [0.5, 0.995]), [0.05, 0.5], atol=1e-3)
+    assert alarm_level(clean, clean)[0] == level
+    assert alarm_level(clean, np.exp([level + 1]))[0] == pytest.approx(level + 0.5)
 
 
 @pytest.mark.parametrize("supported", [False, True])

@@ -90,6 +90,7 @@ def test_it_finds_the_sensors_and_publishes_the_replays_detections(vehicle, requ
     for count, frame in enumerate(expected, start=1):
         vehicle.send(r for r in records if r[0] != "/tf_static" and stamp_ns(r[1]) == frame["stamp_ns"])
         vehicle.wait(lambda count=count: len(vehicle.heard[DETECTIONS]) == count)
+    assert {s.message for s in vehicle.heard[UNCERTAINTY][0].status[:2]} == {"ok"}
     vehicle.wait(lambda: all(len(vehicle.heard[f"/hyperdum/{topic}"]) >= len(expected) for topic in others))
 
     for frame, message, objects in zip(

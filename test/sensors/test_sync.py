@@ -86,7 +86,7 @@ def test_a_bag_that_loops(lap_ms):
 
 
 def test_slow_sensors_and_pauses_lose_no_frame():
-    times = [0, 1000, 2000, 2100, 2200, 2300, 9000, 9100]
+    times = [0, 1000, 2000, 2100, 2200, 2300, 2400, 2500, 2745, 2845, 3106, 9000, 9100]
     assert [taken for _, _, taken in run(sent("lidar", times, 10), sent("camera", times, 0))] == [
         {"lidar": t, "camera": t} for t in times
     ]
