@@ -45,6 +45,8 @@ class Bag:
                     raise InputError(f"{self.path} has a damaged message on {connection.topic}.") from error
                 on_error(connection.topic, InputError(f"the message is no whole {connection.msgtype}"))
             else:
+                if hasattr(message, "K"):  # ROS 1 spells CameraInfo's matrices in capitals
+                    message.d, message.k, message.p = message.D, message.K, message.P
                 yield connection.topic, message, time_ns
 
     def _raw_messages(self, topics: Collection[str]) -> Iterator[tuple[Any, int, bytes]]:

@@ -7,7 +7,7 @@ from itertools import islice
 from hyperdum_ros.data.bag import Bag, Record
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.intake import Intake
-from hyperdum_ros.sensors.rig import TF, TF_STATIC, find_rig
+from hyperdum_ros.sensors.rig import TF, find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
 from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.sensors.transforms import MissingTransformError
@@ -34,8 +34,8 @@ class Recording:
 
     def records(self) -> Iterator[Record]:
         """Calibration comes first: it held before the first scan, even if it was recorded after it."""
-        yield from self.bag.messages([TF_STATIC], self._note)
-        yield from islice(self.bag.messages([TF], self._note), FIRST_TRANSFORMS)
+        for topic in self.rig.transforms:
+            yield from islice(self.bag.messages([topic], self._note), FIRST_TRANSFORMS if topic.endswith(TF) else None)
         for info in filter(None, self.rig.cameras.values()):
             yield from islice(self.bag.messages([info], self._note), 1)
         yield from self.bag.messages(self.rig.topics, self._note)

@@ -1,5 +1,6 @@
 """A check-up of a rig from a few seconds of its messages, recorded or live."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,11 +21,12 @@ from hyperdum_ros.runtime.model import shared_folder
 from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.rig import NONE, Rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
-from hyperdum_ros.sensors.sync import Moment
+from hyperdum_ros.sensors.streams import MAX_SKEW_NS
+from hyperdum_ros.sensors.sync import MAX_WAIT_NS, Moment
 from hyperdum_ros.settings import ENGINES, Settings
-from hyperdum_ros.staging import check_replaceable, staged
+from hyperdum_ros.staging import staged
 
-PARAMETERS, SIGNATURE = "hyperdum.yaml", "# Written by hyperdum doctor."
+PARAMETERS = "hyperdum.yaml"
 DDS_PROFILE = "config/fastdds_large_messages.xml"
 PICTURE_WIDTH = 1280
 
@@ -34,6 +36,7 @@ class Checkup:
         self.rig, self._settings = rig, settings
         self._errors: dict[str, str] = {}
         self._intake = Intake(rig, read_rig_file(settings.rig), settings, PICTURE_WIDTH, self._note)
+        self._frames = 0
         self._fullest: Moment | None = None
         self._frame_ids: dict[str, str] = {}
         self._offsets_ms: dict[str, list[float]] = {topic: [] for topic in rig.sensors}
@@ -45,6 +48,7 @@ class Checkup:
 
     def _keep(self, moments: list[Moment]) -> None:
         for moment in moments:
+            self._frames += 1
             if self._fullest is None or len(moment.messages) >= len(self._fullest.messages):
                 self._fullest = moment
             for topic, (stamp, _) in moment.messages.items():
@@ -57,9 +61,13 @@ class Checkup:
         """Findings and problems, as lines. Writes the pictures and the parameter file. `offers` is QoS by topic."""
         self._keep(self._intake.sync.flush())
         frame = self._intake.decode(self._fullest or Moment(0, {}))
-        check_replaceable(out, [PARAMETERS], PARAMETERS, SIGNATURE)
+        earlier = (out / PARAMETERS).read_bytes() if (out / PARAMETERS).exists() else _signed(b"")
+        if earlier != _signed(earlier.partition(b"\n")[2]):
+            raise InputError(
+                f"{out / PARAMETERS} has been edited, or is not the doctor's. Give another folder as --out."
+            )
         with staged(out) as folder:
-            (folder / PARAMETERS).write_text(self._parameters(), encoding="utf-8")
+            (folder / PARAMETERS).write_bytes(_signed(self._parameters().encode()))
             for topic, name in sensor_names(frame.images).items():
                 if image := frame.images[topic]:
                     (folder / f"lidar_over_{name}.jpg").write_bytes(
@@ -70,9 +78,12 @@ class Checkup:
         lines += [*self._intake.notes(), *self._advice(offers), "Engines:", *self._engines(), "Written:", *written]
         problems = [f"{topic}: {error}." for topic, error in self._errors.items()]
         for topic, stream in self._intake.sync.streams.items():
-            if not self._offsets_ms[topic]:
+            if not stream.received:
+                problems.append(f"{topic}: no message came.")
+            elif (used := len(self._offsets_ms[topic])) < min(self._frames, stream.received) / 2:
                 problems.append(
-                    f"{topic}: " + ("no message lay near a frame's stamp." if stream.received else "no message came.")
+                    f"{topic}: it is in only {used} of {self._frames} frames. A message must be stamped within "
+                    f"{MAX_SKEW_NS // 10**6} ms of a scan, and arrive at most {MAX_WAIT_NS // 10**6} ms after it."
                 )
         return lines, problems
 
@@ -119,9 +130,12 @@ class Checkup:
             name: value for name, value in asdict(chosen).items() if value not in ((), "")
         }  # ROS has no empty list
         values |= {name: str(Path(values[name]).expanduser().resolve()) for name in ("rig", "model") if name in values}
-        return f"{SIGNATURE}\n" + yaml.safe_dump(
-            {"/**": {"ros__parameters": values}}, sort_keys=False, allow_unicode=True
-        )
+        return yaml.safe_dump({"/**": {"ros__parameters": values}}, sort_keys=False, allow_unicode=True)
+
+
+def _signed(body: bytes) -> bytes:
+    """The checksum tells a file that may be replaced from one that a user has worked on."""
+    return b"# Written by hyperdum doctor (%08x).\n" % zlib.crc32(body) + body
 
 
 def examine_bag(path: Path, settings: Settings, seconds: float) -> tuple[Checkup, dict[str, str]]:

@@ -1,5 +1,7 @@
 """Labelled frames, held in the small form that training reads."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +33,7 @@ SYNONYMS = {
 SIMULATED = "simulated"
 FRAMES_PER_STREET = 10
 HELD_OUT_SHARE = 0.12
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,17 @@ class Example:
     owner: NDArray  # (N,) each point's box, or -1
 
 
+def class_of(name: str, layout: Layout) -> int:
+    known = name.lower() if name.lower() in layout.classes else SYNONYMS.get(name.lower())
+    return layout.classes.index(known) if known in layout.classes else OTHER
+
+
 def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
     if frame.ground_from_frame is not None:
         labels = labels.moved(frame.ground_from_frame)
     points = frame.points[np.abs(frame.points[:, :2]).max(1) < layout.range_m * 1.3]
     sound = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)
-    names = [name if name in layout.classes else SYNONYMS.get(name) for name in map(str.lower, labels.names)]
-    classes = np.array([layout.classes.index(name) if name in layout.classes else OTHER for name in names], int)
+    classes = np.array([class_of(name, layout) for name in labels.names], int)
     strips = [(make_strip(image, layout), view_at_stamp(image)) for image in frame.images.values() if image]
     boxes = labels.boxes[sound]
     return Example(source, points, strips, boxes, classes[sound], containing_box(points, boxes, 0.1).astype(np.int16))
@@ -64,6 +71,15 @@ def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Exampl
                 f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}."
             )
         labels = bag.labels(topics[0] if len(topics) == 1 else "/labels", base_frame)
+        names = Counter(name for frame_labels in labels.values() for name in frame_labels.names)
+        if ignored := ", ".join(
+            f"{name} ({count})" for name, count in names.items() if class_of(name, layout) == OTHER
+        ):
+            if all(class_of(name, layout) == OTHER for name in names):
+                raise InputError(
+                    f"No label in {path} has a known class: {ignored}. Use {', '.join([*layout.classes, *SYNONYMS])}."
+                )
+            log.warning("%s: these labels are of no known class, and are not learned: %s", path.name, ignored)
         recording, count = Recording(bag, Settings(base_frame=base_frame), layout.strip_width), 0
         for moment in recording:
             if moment.stamp_ns in labels and len((frame := recording.intake.decode(moment)).points):

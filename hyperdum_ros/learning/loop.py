@@ -56,6 +56,7 @@ def optimise(
         optimisers[torch.optim.Adam(quick)] = QUICK_STRIDE * rate
     parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
     done = 0
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
     if checkpoint.exists():
         done, states = torch.load(checkpoint, weights_only=True, map_location="cpu")
         for part, state in zip(parts, states, strict=True):

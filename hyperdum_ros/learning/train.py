@@ -30,15 +30,14 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     """Run again with the same recipe, it resumes. `about` goes into the card."""
     check_replaceable(out, STORED, CARD, SIGNATURE)
     layout, steps, (trained, held_out) = recipe.layout, recipe.graph_steps(), _read(recipe)
-    work, crops = checkpoints(recipe, out, len(trained)), Crops(trained, layout)
-    work.mkdir(parents=True, exist_ok=True)
+    (first, second), crops = checkpoints(recipe, trained, out / "checkpoints"), Crops(trained, layout)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     torch.manual_seed(0)
     detector = Detector(layout, recipe.widths)
     load_imagenet(detector)
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    train_detector(detector, crops, recipe.steps, work / "detector.pt")
+    train_detector(detector, crops, recipe.steps, first)
 
     by_bag = {
         source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)
@@ -53,7 +52,7 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     }
 
     network = GatedDetector(detector, gates, inputs)
-    train_weighting(network, crops, recipe.weighting_steps, work / "weighting.pt")
+    train_weighting(network, crops, recipe.weighting_steps, second)
     scorer = calibrate(network, trained, held_out, layout)
 
     about = about | {"camera_stem": f"{IMAGENET_MODEL} (Apache-2.0)", "data": _describe(trained, held_out, by_bag)}
@@ -66,27 +65,36 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
         )
         model.write()
         write_graphs(model)
-    shutil.rmtree(work)
+    for checkpoint in (first, second):
+        shutil.rmtree(checkpoint.parent)
+    if not any(first.parents[1].iterdir()):
+        first.parents[1].rmdir()
     return load_model(out)
 
 
-def checkpoints(recipe: Recipe, out: Path, frames: int) -> Path:
-    """Named for the recipe, so that another one never resumes from them."""
-    return out / f"checkpoints-{hashlib.sha256(f'{recipe} {frames}'.encode()).hexdigest()[:8]}"
+def checkpoints(recipe: Recipe, trained: Sequence[Example], work: Path) -> tuple[Path, Path]:
+    """The detector's and the weighting's, each in a folder named for all that it depends on."""
+    key = hashlib.sha256(repr((recipe.layout, recipe.widths, recipe.steps)).encode())
+    for example in trained:
+        key.update(example.boxes.tobytes() + example.classes.tobytes() + example.points[:100].tobytes())
+    first = work / key.hexdigest()[:8] / "detector.pt"
+    key.update(repr((recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions)).encode())
+    return first, work / key.hexdigest()[:8] / "weighting.pt"
 
 
 def _read(recipe: Recipe) -> tuple[list[Example], list[Example]]:
-    """Frames to train on, and frames to calibrate on. Simulated ones are too easy to stand beside real ones there."""
+    """Frames to train on, and frames to calibrate on. Simulated ones are too easy for that."""
     sources = [bag_examples(bag, recipe.layout, recipe.base_frame) for bag in recipe.bags]
     examples = chain(*sources, simulated_examples(recipe.simulated_frames, recipe.layout))
     trained, held_out = split(tqdm(examples, "reading", unit="frame", mininterval=2))
+    held_out = [example for example in held_out if example.source != SIMULATED]
     if not held_out:
         raise InputError(
             "There are too few labelled frames to keep some back for calibration: one drive needs at least 9."
         )
     if not any(example.strips for example in trained):
         raise InputError("No labelled frame has a camera image. Add such a bag, or simulated frames.")
-    return trained, [example for example in held_out if example.source != SIMULATED] or held_out
+    return trained, held_out
 
 
 def _describe(

@@ -17,6 +17,26 @@ VISION_FIELDS = {  # as in vision_msgs 4, from Humble on
     "Detection3D": ("std_msgs/Header header", "ObjectHypothesisWithPose[] results", "BoundingBox3D bbox", "string id"),
     "Detection3DArray": ("std_msgs/Header header", "Detection3D[] detections"),
 }
+LIVOX_PACKAGES = ("livox_ros_driver2", "livox_interfaces")
+LIVOX_FIELDS = {
+    "CustomPoint": (
+        "uint32 offset_time",
+        "float32 x",
+        "float32 y",
+        "float32 z",
+        "uint8 reflectivity",
+        "uint8 tag",
+        "uint8 line",
+    ),
+    "CustomMsg": (
+        "std_msgs/Header header",
+        "uint64 timebase",
+        "uint32 point_num",
+        "uint8 lidar_id",
+        "uint8[3] rsvd",
+        "CustomPoint[] points",
+    ),
+}
 
 
 @cache
@@ -24,6 +44,9 @@ def typestore() -> Typestore:
     store = get_typestore(Stores.ROS2_JAZZY)
     for name, fields in VISION_FIELDS.items():
         store.register(get_types_from_msg("\n".join(fields), f"vision_msgs/msg/{name}"))
+    for package in LIVOX_PACKAGES:  # Humble's bags carry no definitions
+        for name, lines in LIVOX_FIELDS.items():
+            store.register(get_types_from_msg("\n".join(lines), f"{package}/msg/{name}"))
     return store
 
 

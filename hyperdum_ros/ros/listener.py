@@ -1,6 +1,7 @@
 """Finding the sensors on the ROS graph, and subscribing to each in the best way that it offers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,7 +41,7 @@ class Listener:
         """The rig that the graph shows now. Raises InputError while there is none."""
         graph = dict(self._node.get_topic_names_and_types())
         own = tuple(name.removesuffix(OWN_OUTPUT) + "/" for name in graph if name.endswith(OWN_OUTPUT))
-        wanted = (*topics.CLOUDS, *topics.IMAGES, topics.CAMERA_INFO)
+        wanted = (*topics.CLOUDS, *topics.IMAGES, topics.CAMERA_INFO, topics.TF_MESSAGE)
         for name, kinds in graph.items():
             if any(kind in wanted for kind in kinds) and not name.startswith(own):
                 for publisher in self._node.get_publishers_info_by_topic(name)[:1]:
@@ -52,11 +53,7 @@ class Listener:
                 topic if topic in self.rig.cameras or info is None else kept.get(info, topic)
                 for topic, info in rig.cameras.items()
             ]
-            rig = Rig(
-                rig.lidars,
-                {topic: None if topic in self.rig_file.cameras else info_topic(topic) for topic in cameras},
-                rig.notes,
-            )
+            rig = replace(rig, cameras={t: None if t in self.rig_file.cameras else info_topic(t) for t in cameras})
         return rig
 
     def follow(self, rig: Rig) -> None:
@@ -69,11 +66,11 @@ class Listener:
             reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offered)
             self.offers[name] = ("reliable" if reliable else "best effort") if offered else "no publisher"
             # An old scan is of no use, but calibration may have been sent only once.
-            latched = name not in (*rig.sensors, topics.TF) and all(
+            latched = name in rig.cameras.values() and all(
                 qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offered
             )
             terms, current = (
-                (self.types[name], reliable, latched or name == topics.TF_STATIC),
+                (self.types[name], reliable, latched or name.endswith(topics.TF_STATIC)),
                 self._subscriptions.get(name),
             )
             if current is None or (offered and current[0] != terms):

@@ -68,7 +68,7 @@ class Vitals:
         # A fast camera that leads for a dead lidar does not make a sound engine a hung one.
         period_s = max(live[0].arrival_period_ns if live else FIRST_PERIOD_NS, 10**8) / 1e9
         if busy_s > HUNG_AFTER_PERIODS * period_s:
-            return Status(ERROR, "the engine does not answer; no detections are published")
+            return Status(ERROR, "the engine does not answer in time")
         if self.failure:
             return Status(ERROR, f"the engine failed; no detections are published: {self.failure}")
         if not live or (self.last and self.last.detections is None):

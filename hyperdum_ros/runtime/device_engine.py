@@ -1,7 +1,7 @@
 """Buffers, uploads and CUDA graphs, shared by the PyTorch and TensorRT engines."""
 
 from collections.abc import Callable, Mapping
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from hyperdum_ros.runtime.card import Card
 from hyperdum_ros.runtime.engine import Inputs, Runner, run_steps
 
-MAX_PLANS = 16  # a rig needs a new one only when a camera comes or goes, or its scans double in size
+MAX_PLANS = 16  # a rig needs a new one only when a camera first appears, or its scans double in size
 WARM_UP_RUNS = 2  # compiling, tuning and allocating cannot be captured
 
 
@@ -61,20 +61,23 @@ class DeviceEngine:
     def __init__(self, name: str, card: Card, runners: Mapping[str, Runner], device: torch.device) -> None:
         self.name, self._card, self._runners, self._device = name, card, runners, device
         self._plans: dict[tuple[object, ...], Plan] = {}
+        self._blanks: dict[int, NDArray] = {}
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         if self._stream:
             self._stream.wait_stream(torch.cuda.current_stream(device))  # on which the weights went up
 
     def run(self, inputs: Inputs) -> dict[str, NDArray]:
         groups = [[source] if isinstance(source, np.ndarray) else source.parts() for source in inputs.values()]
-        parts, counts = [part for group in groups for part in group], [len(group) for group in groups]
+        parts = [self._filled(index, part) for index, part in enumerate(chain(*groups))]
+        counts, card, runners = [len(group) for group in groups], self._card, self._runners
 
+        # It must not hold `self`: in a cycle, a dead CUDA graph could be collected during another one's capture.
         def work(uploaded: list[Tensor]) -> dict[str, Tensor]:
             rest, tensors = iter(uploaded), {}
             for (name, source), count in zip(inputs.items(), counts, strict=True):
                 own = list(islice(rest, count))
                 tensors[name] = own[0] if isinstance(source, np.ndarray) else source.on_device(own)
-            outputs = run_steps(self._card, self._runners, tensors)
+            outputs = run_steps(card, runners, tensors)
             return {name: tensor.float().contiguous() for name, tensor in outputs.items()}
 
         key = (*inputs, *((part.shape, part.dtype) for part in parts))
@@ -83,3 +86,12 @@ class DeviceEngine:
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
             return plan.run(parts)
+
+    def _filled(self, index: int, part: NDArray) -> NDArray:
+        """Zeros of its last shape stand in for an empty part, so that a sensor that drops out needs no new plan."""
+        if not part.size:
+            return self._blanks.get(index, part)
+        if index not in self._blanks or self._blanks[index].shape != part.shape:
+            self._blanks[index] = np.zeros(part.shape, part.dtype)
+            self._blanks[index].flags.writeable = False
+        return part

@@ -17,7 +17,7 @@ class Source(Protocol):
     def on_host(self) -> NDArray: ...
 
     def parts(self) -> list[NDArray]:
-        """What to upload. A read-only array is taken to be constant, and goes up once."""
+        """What to upload. A read-only array is constant, and goes up once. An empty one is absent."""
 
     def on_device(self, parts: list[Any]) -> Any:
         """The input, from the uploaded parts. The work may depend on their shapes, but not on their values."""

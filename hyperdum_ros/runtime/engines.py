@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from hyperdum_ros.errors import EngineError
+from hyperdum_ros.hdc.spec import CONTEXT
 from hyperdum_ros.runtime.engine import Engine, Inputs
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 
 GPU_NODES = (Path("/dev/nvidiactl"), Path("/dev/nvhost-gpu"), Path("/dev/nvgpu"), Path("/dev/dxg"))  # PC, Jetson, WSL
-MAX_DISAGREEMENT = 0.03  # root mean square, as a share of the output's own: FP16 stays well under it
+MAX_DISAGREEMENT = 0.03  # FP16 stays well under it
 
 
 def open_engine(model: Model, name: str, threads: int, probe: Callable[[], Inputs]) -> tuple[Engine, str | None]:
@@ -51,9 +52,13 @@ def _open(model: Model, name: str, needs_gpu: bool) -> Engine:
     return open_torch(model)
 
 
-def check_agreement(engine: Engine, reference: Engine, inputs: Inputs) -> None:
-    found = engine.run(inputs)
+def check_agreement(engine: Engine, reference: OnnxEngine, inputs: Inputs) -> None:
+    found, readings = engine.run(inputs), {step.outputs[1] for step in reference.card.steps if step.gate}
     for name, expected in reference.run(inputs).items():
-        disagreement = np.linalg.norm(found[name] - expected) / np.linalg.norm(expected)
+        error = found[name] - expected
+        if name in readings:  # on a scale of 0 to 1, but for the context: an index, which a near tie may flip
+            disagreement = np.abs(np.delete(error, CONTEXT, axis=1)).max()
+        else:
+            disagreement = np.linalg.norm(error) / np.linalg.norm(expected)
         if not disagreement < MAX_DISAGREEMENT:
             raise EngineError(f"its '{name}' differs from ONNX Runtime's by {disagreement:.1%}.")

@@ -52,7 +52,7 @@ class OnnxEngine:
     name = "onnxruntime"
 
     def __init__(self, model: Model, threads: int = 2) -> None:
-        self._card = model.card
+        self.card = model.card
         self.runners: dict[str, Runner] = {}
         for step in model.card.steps:
             try:
@@ -62,4 +62,4 @@ class OnnxEngine:
             self.runners[step.name] = OnnxGate(session, model.gate_inputs(step)) if step.gate else OnnxGraph(session)
 
     def run(self, inputs: Inputs) -> dict[str, NDArray]:
-        return run_steps(self._card, self.runners, on_host(inputs))
+        return run_steps(self.card, self.runners, on_host(inputs))

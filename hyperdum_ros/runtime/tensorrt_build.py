@@ -43,7 +43,9 @@ def build_engine(trt: Any, graph: bytes) -> bytes:
     if not parser.parse(graph):
         problems = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise EngineError(f"TensorRT {trt.__version__} cannot read the graph: {problems}")
-    engine = builder.build_serialized_network(network, builder.create_builder_config())
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32, it means to
+    engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise EngineError(f"TensorRT {trt.__version__} could not build an engine; its log above says why.")
     return bytes(engine)

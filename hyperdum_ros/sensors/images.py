@@ -63,11 +63,13 @@ def _decode_compressed(message: Any, min_width: int) -> NDArray:
     except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
         raise InputError(f"the image ('{message.format}') is no JPEG or PNG of up to {MAX_PIXELS:,} pixels") from error
     _check_size(width, height)
-    flags = REDUCED[reduction(width, min_width)] | cv2.IMREAD_IGNORE_ORIENTATION
-    pixels = cv2.imdecode(np.frombuffer(message.data, np.uint8), flags)
+    # image_transport compresses a Bayer mosaic as it is, and says so in the format.
+    bayer = next((code for pattern, code in BAYER.items() if message.format.startswith(f"bayer_{pattern}")), None)
+    flags = REDUCED[reduction(width, min_width)] if bayer is None else cv2.IMREAD_GRAYSCALE
+    pixels = cv2.imdecode(np.frombuffer(message.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:
         raise InputError(f"the image ('{message.format}') is damaged")
-    return pixels
+    return pixels if bayer is None else cv2.cvtColor(pixels, bayer)
 
 
 def _decode_raw(message: Any) -> NDArray:

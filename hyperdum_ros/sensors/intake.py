@@ -43,8 +43,8 @@ class Intake:
     def push(self, topic: str, message: Any, now_ns: int) -> list[Moment]:
         if topic in self.sync.streams:
             return self.sync.push(topic, message, now_ns)
-        if topic in (TF_STATIC, TF):
-            self.transforms.add(message, static=topic == TF_STATIC)
+        if topic.endswith((TF_STATIC, TF)):
+            self.transforms.add(message, static=topic.endswith(TF_STATIC))
         else:
             self._infos[topic] = message
         return []
@@ -98,13 +98,24 @@ class Intake:
         if frame_id != self.frame_id:
             self.frame_id, self.ground = frame_id, Ground(level=frame_id == self._base_frame)
 
+    def _mount(self, frame_id: str) -> NDArray:
+        try:
+            return self.transforms.lookup(self.frame_id, frame_id)
+        except MissingTransformError as error:
+            if self.rig.lidars and self._lidar_frame is None and self._base_frame not in self.transforms.frames:
+                cause = (
+                    f"there is no {self._base_frame}, and {self.rig.lidars[0]}, whose frame would do, has not sent yet"
+                )
+                raise InputError(cause) from error
+            raise
+
     def _motion(self, topic: str, moment: Moment) -> NDArray | None:
         taken_ns = moment.messages[topic][0]
         return None if taken_ns == moment.stamp_ns else self.transforms.motion(self.frame_id, taken_ns, moment.stamp_ns)
 
     def _scan(self, topic: str, moment: Moment) -> NDArray:
         message, motion = moment.messages[topic][1], self._motion(topic, moment)
-        pose = self.transforms.lookup(self.frame_id, message.header.frame_id)
+        pose = self._mount(message.header.frame_id)
         points = decode_cloud(message, pose if motion is None else motion @ pose)
         if self._body_m:
             (x, y), (rear, front, right, left) = points[:, :2].T, self._body_m
@@ -117,12 +128,7 @@ class Intake:
         message, info = moment.messages[topic][1], self._infos.get(self.rig.cameras[topic] or topic)
         if info is None:
             raise InputError(f"no CameraInfo has come on {self.rig.cameras[topic]}")
-        try:
-            pose = self.transforms.lookup(self.frame_id, info.header.frame_id or message.header.frame_id)
-        except MissingTransformError as error:
-            if self.rig.lidars and self._lidar_frame is None:
-                raise InputError("it waits for a first scan, whose frame may stand in for the base frame") from error
-            raise
+        pose = self._mount(info.header.frame_id or message.header.frame_id)
         camera, motion = decode_camera(info, pose, is_rectified(topic)), self._motion(topic, moment)
         pixels = decode_image(message, self._min_image_width)
         return Image(pixels, camera.resized(pixels.shape[1], pixels.shape[0]), np.eye(4) if motion is None else motion)

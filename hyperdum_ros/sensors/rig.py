@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS
@@ -19,9 +19,9 @@ CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 TF_STATIC, TF = "/tf_static", "/tf"
 NONE = "none"
 
-NO_LIDAR = re.compile(r"radar|depth|costmap|(^|[/_])map($|[/_])", re.IGNORECASE)
+NO_LIDAR = re.compile(r"radar|depth|costmap|mapping|(^|[/_])map($|[/_])", re.IGNORECASE)
 MERGED = re.compile(r"concat|merged|fused", re.IGNORECASE)
-DERIVED = re.compile(r"filter|ground|crop|downsampl|voxel|obstacle|cluster|segment|registered", re.IGNORECASE)
+DERIVED = re.compile(r"filter|ground|crop|downsampl|voxel|obstacle|cluster|segment|registered|camera|stereo|/zed", re.I)
 NO_CAMERA = re.compile(r"depth|disparity", re.IGNORECASE)
 
 
@@ -30,6 +30,7 @@ class Rig:
     lidars: tuple[str, ...]
     cameras: dict[str, str | None]  # image topic: its CameraInfo topic, or None where a rig file calibrates it
     notes: tuple[str, ...] = ()  # choices that a user may want to change
+    transforms: tuple[str, ...] = (TF_STATIC, TF)
 
     @property
     def sensors(self) -> tuple[str, ...]:
@@ -38,7 +39,7 @@ class Rig:
 
     @property
     def topics(self) -> set[str]:
-        return {*self.sensors, *filter(None, self.cameras.values()), TF_STATIC, TF}
+        return {*self.sensors, *filter(None, self.cameras.values()), *self.transforms}
 
 
 def info_topic(image_topic: str) -> str:
@@ -79,7 +80,7 @@ def find_rig(
             f"There are {len(rig.lidars)} lidars and {len(rig.cameras)} cameras; "
             f"the limits are {MAX_LIDARS} and {MAX_CAMERAS}."
         )
-    return rig
+    return replace(rig, transforms=_find_transforms(types, rig.sensors[0]))
 
 
 def _find_lidars(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:
@@ -117,6 +118,13 @@ def _find_cameras(
         if len(topics) > 1
     ]
     return tuple(sorted(topics[0] for topics in streams.values()))
+
+
+def _find_transforms(types: Mapping[str, str], leader: str) -> tuple[str, ...]:
+    """The usual two, and a robot's own under a namespace: the leading sensor's, or the only one."""
+    own = [topic for topic in types if topic.endswith((TF, TF_STATIC)) and topic not in (TF, TF_STATIC)]
+    spaces = {posixpath.dirname(topic) for topic in own}
+    return TF_STATIC, TF, *(t for t in sorted(own) if len(spaces) == 1 or leader.startswith(posixpath.dirname(t) + "/"))
 
 
 def _named(names: Sequence[str], candidates: Sequence[str], kind: str) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ class Stream:
         self.shift_ns = 0  # from its own clock to the frames'
         self.received = self.lost = 0
         self.stuck = False  # whether its last message repeated a stamp
+        self.excused = False  # whether its silence since then has already been put down to a pause
 
     def restart(self, now_ns: int) -> None:
         self._messages.clear()
@@ -47,7 +48,12 @@ class Stream:
             self.lost += skipped if 0 < skipped < 10 else 0
         self._messages.append((stamp, message))
         self.heard_ns, self.latest_ns, self.lead_ns = now_ns, stamp, stamp - now_ns
-        self.received += 1
+        self.received, self.excused = self.received + 1, False
+
+    def excuse(self, now_ns: int) -> None:
+        """It has a little over one more period in which to speak."""
+        self.heard_ns = now_ns - int((DEAD_AFTER_PERIODS - 1.2) * self.arrival_period_ns)
+        self.lead_ns, self.excused = None, True
 
     def align(self, reference: "Stream") -> None:
         """A sensor on another clock is matched by arrival instead."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hyperdum_ros.sensors.streams import MAX_SKEW_NS, QUEUE, Stream, stamp_ns
+from hyperdum_ros.sensors.streams import MAX_SKEW_NS, OTHER_CLOCK_NS, QUEUE, Stream, stamp_ns
 
 MAX_WAIT_NS = 100_000_000  # for a live sensor whose message is late
 PAUSE_PERIODS = 1.5
@@ -42,7 +42,9 @@ class Synchroniser:
         self._align_clocks(now_ns)
         leader = next(other for other in self.streams.values() if other.alive(now_ns))
         stamp = own_stamp + stream.shift_ns
-        if stream is leader and (self._last_stamp_ns is None or stamp > self._last_stamp_ns):
+        # A new leader waits for its stamps to pass the old one's, unless its clock is another altogether.
+        behind_ns = -1 if self._last_stamp_ns is None else self._last_stamp_ns - stamp
+        if stream is leader and not 0 <= behind_ns <= max(OTHER_CLOCK_NS, 2 * stream.period_ns):
             self._last_stamp_ns = stamp
             self._waiting.append((stamp, now_ns + MAX_WAIT_NS))
         return moments + self.poll(now_ns)
@@ -74,10 +76,10 @@ class Synchroniser:
     def _resume_if_paused(self, speaker: Stream, now_ns: int) -> None:
         """A pause of all sensors, as between two clips of a bag, is the death of none."""
         paused_ns = max(stream.heard_ns or 0 for stream in self.streams.values())
-        if now_ns - paused_ns > PAUSE_PERIODS * speaker.arrival_period_ns:
-            for stream in self.streams.values():
-                if stream.alive(paused_ns):
-                    stream.heard_ns, stream.lead_ns = now_ns, None
+        for stream in self.streams.values():
+            usual_ns = max(speaker.arrival_period_ns, stream.arrival_period_ns)
+            if now_ns - paused_ns > PAUSE_PERIODS * usual_ns and stream.alive(paused_ns) and not stream.excused:
+                stream.excuse(now_ns)
 
     def _align_clocks(self, now_ns: int) -> None:
         """Stamps are kept on the first sensor's clock, even while it is dead."""

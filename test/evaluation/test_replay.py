@@ -13,12 +13,14 @@ from support import (
     make,
     pose,
     read_frames,
+    read_records,
     tf,
     without,
     write_records,
 )
 
 from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.simulation import START_NS
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation import replay as library
 from hyperdum_ros.evaluation.replay import replay
@@ -167,3 +169,13 @@ def test_doctor_lists_every_problem_at_once(records, tmp_path):
     assert done.returncode == 1
     assert f"Problem: {LIDAR}: its frame 'lidar' has no transform" in done.stdout
     assert f"Problem: {CAMERA}: its CameraInfo has no focal length" in done.stdout
+
+
+def test_doctor_notices_a_camera_that_comes_too_late_and_keeps_an_edited_file(demo_bag, tmp_path):
+    late = [(t, m, at + 220 * 10**6 * (t == CAMERA and at > START_NS)) for t, m, at in read_records(demo_bag)]
+    arguments = "doctor", write_records(tmp_path / "bag", late), "--out", tmp_path
+    assert f"Problem: {CAMERA}: it is in only" in hyperdum(*arguments).stdout
+    edited = (tmp_path / "hyperdum.yaml").read_text().replace("0.05", "0.3")
+    (tmp_path / "hyperdum.yaml").write_text(edited)
+    assert "has been edited" in hyperdum(*arguments).stderr
+    assert (tmp_path / "hyperdum.yaml").read_text() == edited

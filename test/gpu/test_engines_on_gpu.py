@@ -45,8 +45,9 @@ def test_the_benchmarks_eager_peer_computes_the_same(model):
     )
 
 
-@gpu
-@pytest.mark.parametrize("name", ["torch", "tensorrt", "tensorrt without triton"])
+@pytest.mark.parametrize(
+    "name", ["torch", *(pytest.param(n, marks=gpu) for n in ("tensorrt", "tensorrt without triton"))]
+)
 def test_an_engine_follows_onnx_runtime_as_frames_change(model, name, monkeypatch):
     if name != "torch" and not find_spec("tensorrt"):
         pytest.skip("there is no TensorRT")

@@ -6,10 +6,12 @@ import torch
 from safetensors.numpy import load_file
 from support import assert_same_boxes, frames_of, hyperdum, write_records
 
+from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.learning import loop
 from hyperdum_ros.learning.crops import Crops
-from hyperdum_ros.learning.examples import simulated_examples, split
+from hyperdum_ros.learning.examples import bag_examples, simulated_examples, split
 from hyperdum_ros.learning.losses import detection_losses
 from hyperdum_ros.networks.detector import Detector, Widths
 from hyperdum_ros.pipeline import Pipeline
@@ -79,6 +81,17 @@ def test_a_bag_with_no_labels_is_named(records, tmp_path):
     done = hyperdum("train", write_records(tmp_path / "bag", records), "--out", tmp_path / "model")
     assert done.returncode == 1
     assert "needs one Detection3DArray topic" in done.stderr.splitlines()[-1]
+
+
+def test_labels_of_no_known_class_are_refused_by_name(demo_bag, tmp_path):
+    with open_bag(demo_bag) as bag:
+        records = list(bag.messages(bag.types))
+    for result in (
+        r for topic, message, _ in records if topic == "/labels" for d in message.detections for r in d.results
+    ):
+        result.hypothesis.class_id = "vehicle.car"
+    with pytest.raises(InputError, match=r"known class: vehicle\.car \(\d+\)\. Use car, truck"):
+        list(bag_examples(write_records(tmp_path / "bag", records), Layout(), "base_link"))
 
 
 def test_export_remakes_the_shipped_graphs_from_the_weights(pipeline, records, tmp_path):

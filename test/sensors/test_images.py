@@ -70,6 +70,11 @@ def test_a_compressed_image_shrinks_no_further_than_asked(suffix):
     np.testing.assert_allclose(decode_image(message, 20), BGR.reshape(24, 2, 32, 2, 3).mean((1, 3)), atol=5)
 
 
+def test_a_compressed_bayer_mosaic_is_demosaiced():
+    message = replace(compressed(cv2.imencode(".png", mosaic("grbg"))[1]), format="bayer_grbg8; png compressed ")
+    np.testing.assert_allclose(decode_image(message, 20), BGR, atol=3)
+
+
 def test_a_header_that_claims_a_huge_size_is_refused():
     png = bytearray(cv2.imencode(".png", BGR)[1])
     png[16:24] = struct.pack(">II", 9000, 9000)

@@ -28,6 +28,11 @@ def test_sensors_are_found_and_the_other_candidates_listed():
     assert find_rig(TYPES | {"/concatenated/pointcloud": CLOUDS[0]}).lidars == ("/concatenated/pointcloud",)
 
 
+def test_a_stereo_cameras_clouds_give_way_to_a_lidar():
+    types = dict.fromkeys(["/camera/points", "/zed/zed_node/mapping/fused_cloud", "/ouster/points"], CLOUDS[0])
+    assert find_rig(types).lidars == ("/ouster/points",)
+
+
 def test_named_topics_win_and_a_wrong_one_gets_the_candidates():
     assert find_rig(TYPES, ["top/points"], ["none"]).sensors == ("/top/points",)
     with pytest.raises(InputError, match=r"/top/point\. Candidates: .*/top/points"):

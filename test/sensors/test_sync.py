@@ -128,3 +128,15 @@ def test_lost_messages_are_counted():
 def test_a_lidar_whose_stamp_sticks_hands_over_to_the_camera():
     stuck = [(arrival, topic, min(stamp, START + 1000), taken) for arrival, topic, stamp, taken in SCANS]
     assert run(stuck, sent("camera", range(0, 3000, 100)))[-1][::2] == (2900, {"camera": 2900})
+
+
+def test_a_lidar_on_an_earlier_clock_that_starts_late_takes_the_lead():
+    moments = run(sent("lidar", range(1000, 3000, 100), 10, -900_000), sent("camera", range(0, 3000, 100)))
+    assert [taken for _, _, taken in moments[-20:]] == [{"lidar": t, "camera": t} for t in range(1000, 3000, 100)]
+
+
+@pytest.mark.parametrize("period_ms", [33, 100])
+def test_a_camera_that_loses_images_does_not_keep_a_dead_lidar_alive(period_ms):
+    images = [t for index, t in enumerate(range(0, 3000, period_ms)) if index % 3]
+    moments = run(sent("lidar", range(0, 1001, 100)), sent("camera", images))
+    assert min(released for _, released, taken in moments if "lidar" not in taken) <= 1000 + 300 + 3 * period_ms

@@ -17,13 +17,14 @@ from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.torch_engine import gate_runner, load_modules, tupled
 from hyperdum_ros.settings import Settings
 
-REPEATS = 50  # in one CUDA graph, so that launching and waiting are not what is timed
+REPEATS = 10  # in one CUDA graph, so that launching and waiting are not what is timed
+COPIES = 8  # of the features, taken in turn so that none is still in the cache
 
 
 class EagerEngine:
     """The network as it is trained: FP32, one launch for each operation, with its inputs made on the host."""
 
-    name = "eager PyTorch"
+    name = "eager PyTorch (FP32, inputs made on the host)"
 
     def __init__(self, model: Model, device: torch.device) -> None:
         self._card, self._device, modules = model.card, device, load_modules(model).to(device)
@@ -63,24 +64,23 @@ def kernel_rows(rounds: int) -> Iterator[Row]:
 
     cases = [Case.random(GateSpec(channels)) for channels in PAPER_CHANNELS]
     for dtype in (torch.float16, torch.float32):
-        features = [case.features.to("cuda", dtype) for case in cases]
+        features = [(case, case.features.to("cuda", dtype)) for _ in range(COPIES) for case in cases]
         work: dict[str, list[Callable[[], object]]] = {"ours": [], "copy": [], "compiled": []}
-        for case, maps in zip(cases, features, strict=True):
-            work["ours"].append(
-                partial(fused_gate, case.gate.cuda(), maps, *(torch.from_numpy(part).cuda() for part in case.profile))
-            )
+        compiled = {id(c): torch.compile(PlainGate(c.gate.spec).to("cuda", dtype), dynamic=False) for c in cases}
+        profiles = {id(case): [torch.from_numpy(part).cuda() for part in case.profile] for case in cases}
+        for case, maps in features:
+            work["ours"].append(partial(fused_gate, case.gate.cuda(), maps, *profiles[id(case)]))
             work["copy"].append(partial(torch.empty_like(maps).copy_, maps))
-            work["compiled"].append(
-                partial(torch.compile(PlainGate(case.gate.spec).to("cuda", dtype), dynamic=False), maps)
-            )
+            work["compiled"].append(partial(compiled[id(case)], maps))
         graphs = {
             name: _captured(partial(lambda calls: [call() for call in calls], calls)) for name, calls in work.items()
         }
-        times = {name: Timing(t.median_ms / REPEATS, t.p99_ms / REPEATS) for name, t in race(graphs, rounds).items()}
-        # A copy reads and writes the features. The gate reads them twice, writes them once, and reads its constants.
-        size = sum(maps.nbytes for maps in features)
-        constants = sum(case.gate.frequencies.nbytes + case.profile[1].nbytes for case in cases)
-        share = (3 * size + constants) / times["ours"].median_ms / (2 * size / times["copy"].median_ms)
+        times = {
+            name: Timing(t.median_ms / (REPEATS * COPIES), t.p99_ms / (REPEATS * COPIES))
+            for name, t in race(graphs, rounds).items()
+        }
+        # A copy reads and writes the features. The gate reads them twice and writes them once; its constants are free.
+        share = 3 / times["ours"].median_ms / (2 / times["copy"].median_ms)
         what = f"The fused kernel at the paper's shapes, {dtype}"
         yield Row(what, times["ours"], f"a copy of the features: {times['copy']}", f"{share:.0%} of its bandwidth")
         yield faster(what, times["ours"], "torch.compile of the equations", times["compiled"])
