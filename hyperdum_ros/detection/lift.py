@@ -34,9 +34,15 @@ def lift_table(centres: NDArray, views: Sequence[View | None], layout: Layout) -
     for slot, view in enumerate(views):
         if view is None:
             continue
-        across, down, range_m = view.locate(points)
-        wins = (np.abs(across - 0.5) < off_centre) & (down > 0) & (down < 1.5) & (range_m > 1)
-        off_centre[wins] = np.abs(across[wins] - 0.5)
+        # With odometry a table may be made for every frame, so the cells outside the view's wedge go first.
+        (x, y), (left, right) = (
+            (points[:, axis] - view.position[axis] for axis in (0, 1)),
+            sorted((view.left, view.right))[::-1],
+        )
+        near = np.flatnonzero((y * np.cos(right) >= x * np.sin(right)) & (y * np.cos(left) <= x * np.sin(left)))
+        across, down, range_m = view.locate(points[near])
+        wins = (np.abs(across - 0.5) < off_centre[near]) & (down > 0) & (down < 1.5) & (range_m > 1)
+        off_centre[near[wins]] = np.abs(across[wins] - 0.5)
         index = slot * np.prod(layout.feature_size) + feature_index(across[wins], down[wins], layout)
-        table[:, wins] = index + 1, index * DEPTH_BINS + depth_bin(range_m[wins], view) + 1
+        table[:, near[wins]] = index + 1, index * DEPTH_BINS + depth_bin(range_m[wins], view) + 1
     return table.reshape(2, *centres.shape[:2])

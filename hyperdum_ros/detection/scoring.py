@@ -17,8 +17,8 @@ def objectness_features(rows: NDArray, classes: Sequence[str]) -> NDArray:
     """(N, 6): a constant, the heat and the box's own spread; for vehicles, and then for people."""
     odds = np.exp(rows[:, CLASSES:] - rows[:, CLASSES:].max(1, keepdims=True))
     person = odds[:, np.isin(classes, PEOPLE)].sum(1, keepdims=True) / odds.sum(1, keepdims=True)
-    features = np.c_[np.ones(len(rows)), rows[:, HEAT], rows[:, LOG_SPREAD].mean(1) + 2]
-    return np.c_[features * (1 - person), features * person]
+    features = np.column_stack([np.ones(len(rows)), rows[:, HEAT], rows[:, LOG_SPREAD].mean(1) + 2])
+    return np.column_stack([features * (1 - person), features * person])
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Scorer:
         earned = self.densities.earned_scores(logits, self.layer, self.smoothing)
         known = np.interp(earned, *self.class_map) * (earned > 0)
         known /= np.maximum(known.sum(1, keepdims=True), 1)
-        return np.c_[known, np.maximum(1 - known.sum(1), 0)]
+        return np.column_stack([known, np.maximum(1 - known.sum(1), 0)])
 
     def scores(self, rows: NDArray, classes: Sequence[str]) -> NDArray:
         real = sigmoid(objectness_features(rows, classes) @ self.objectness)

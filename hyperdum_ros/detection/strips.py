@@ -13,6 +13,7 @@ from hyperdum_ros.sensors.images import reduction
 
 SLOPES = (-0.35, 0.2)  # the part of the view, as height over range, in which road users appear
 MAX_HALF_ANGLE = np.radians(75)
+STILL = np.eye(4)
 MAP_STEP = 4  # strip pixels between exact projections; a lens is smooth in between
 
 
@@ -54,6 +55,8 @@ def view_at_stamp(image: Image) -> View:
     The motion is rounded to well under a cell, so that a steady drive keeps its lift table.
     """
     view = view_of(image.camera)
+    if (image.motion == STILL).all():
+        return view
     step = np.round(image.motion[:3] @ [*view.position, 1] - view.position, 1)
     yaw = round(np.arctan2(image.motion[1, 0], image.motion[0, 0]) / 0.004) * 0.004
     return View(tuple(view.position + step), view.left + yaw, view.right + yaw, view.top, view.bottom)

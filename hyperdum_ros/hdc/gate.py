@@ -1,5 +1,6 @@
 """HyperDUM's uncertainty module and weighting, in PyTorch: the source of the ONNX gate, and the kernel's oracle."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -59,8 +60,8 @@ class Gate(nn.Module):
 
     def bands(self, maps: Tensor) -> Tensor:
         """(N, C, H, W) as (N, C, patch rows, H / patch rows, W): the same memory."""
-        rows = self.spec.patches[0]
-        return maps.reshape(-1, maps.shape[1], rows, maps.shape[2] // rows, maps.shape[3])
+        (channels, height, width), rows = _sizes(maps), self.spec.patches[0]
+        return maps.reshape(-1, channels, rows, height // rows, width)
 
     def on_bands(
         self, bands: Tensor, table: Tensor, prototypes: Tensor, levels: Tensor, support: Tensor | None = None
@@ -68,23 +69,23 @@ class Gate(nn.Module):
         """The exported form. With no reshape after the product, an engine can scale the features in place."""
         pooled = self.pool(bands, support)
         weights, reading = self.weigh(self.surprise(pooled, table, prototypes), pooled.trust, levels)
-        (rows, columns), channels, width = self.spec.patches, self.spec.channels, bands.shape[4]
-        spread = weights.reshape(-1, channels, rows, columns, 1).expand(-1, -1, -1, -1, width // columns)
+        (channels, rows, _, width), columns = _sizes(bands), self.spec.patches[1]
+        spread = weights.reshape(-1, 1) * torch.ones(width // columns, device=weights.device)
         return bands * spread.reshape(-1, channels, rows, 1, width).to(bands.dtype), reading
 
     def pool(self, bands: Tensor, support: Tensor | None = None) -> Pooled:
         """One pass over the features serves both branches."""
         sums = self._patch_sums(bands)
         if support is None:
-            patches = sums / (bands.shape[3] * bands.shape[4] // self.spec.patches[1])
+            patches = sums / (math.prod(_sizes(bands)[2:]) // self.spec.patches[1])
             return Pooled(patches.mean(2), patches.transpose(1, 2), torch.ones_like(sums[:, 0]))
         cells = self._patch_sums(self.bands(support))
         channels, patches = sums.sum(2) / cells.sum(2).clamp(min=1), sums / cells.clamp(min=1)
         return Pooled(channels, patches.transpose(1, 2), (cells / (cells + HALF_TRUST_CELLS))[:, 0])
 
     def _patch_sums(self, bands: Tensor) -> Tensor:
-        lines = bands.sum(3, dtype=torch.float32)
-        return lines.reshape(-1, bands.shape[1], self.spec.patch_count, bands.shape[4] // self.spec.patches[1]).sum(3)
+        (channels, *_, width), lines = _sizes(bands), bands.sum(3, dtype=torch.float32)
+        return lines.reshape(-1, channels, self.spec.patch_count, width // self.spec.patches[1]).sum(3)
 
     def similarities(self, pooled: Pooled, table: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
         """Cosines with each context's prototypes: (N, C, L) and (N, P, L). What is not finite resembles nothing."""
@@ -93,7 +94,8 @@ class Gate(nn.Module):
         place = torch.where(inside, place, 0)
         knot = place.floor()
         index = knot.int() + torch.arange(0, self.spec.channels * KNOTS, KNOTS, dtype=torch.int32, device=knot.device)
-        below, above = (nn.functional.embedding(index + step, table.flatten(0, 1)) for step in (0, 1))
+        entries = table.reshape(self.spec.channels * KNOTS, -1)
+        below, above = nn.functional.embedding(index, entries), nn.functional.embedding(index + 1, entries)
         channels = (below + (above - below) * (place - knot)[..., None]) * inside[..., None]
 
         finite = pooled.patches.abs().sum(2, keepdim=True) < LARGEST
@@ -125,3 +127,8 @@ class Gate(nn.Module):
 def _average(values: Tensor, trust: Tensor) -> Tensor:
     """Over patches, by trust. With no trust anywhere, all count alike."""
     return (values * (trust + 1e-6)).sum(1) / (trust + 1e-6).sum(1)
+
+
+def _sizes(tensor: Tensor) -> list[int]:
+    """All but the first, as plain numbers: tracing would otherwise work them out again on every run."""
+    return [int(size) for size in tensor.shape[1:]]

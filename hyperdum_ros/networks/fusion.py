@@ -25,10 +25,10 @@ class Lift(nn.Module):
     def forward(self, features: Tensor, table: Tensor) -> Tensor:
         """(cameras, channels, h, w) features and (batch, 2, H, W) lift tables to (batch, WIDTH, H, W)."""
         content = self.content(features).permute(0, 2, 3, 1).reshape(-1, self.WIDTH // 2)
-        depth = self.depth_logits(features).permute(0, 2, 3, 1).softmax(-1).reshape(-1, 1)
+        depth = self.depth_logits(features).permute(0, 2, 3, 1).softmax(-1).mul(4).reshape(-1, 1)
         seen, ends_here = (
             functional.embedding(table[:, i], functional.pad(rows, (0, 0, 1, 0))).permute(0, 3, 1, 2)
-            for i, rows in enumerate((content, depth * 4))
+            for i, rows in enumerate((content, depth))
         )
         return torch.cat([seen, seen * ends_here], 1)
 
