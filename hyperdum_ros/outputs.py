@@ -9,55 +9,46 @@ import numpy as np
 from hyperdum_ros.detection.heatmaps import camera_heatmap, mosaic
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.frame import Frame, Result
-from hyperdum_ros.messages import autoware, rasters
-from hyperdum_ros.messages.basics import Make, header
+from hyperdum_ros.messages import rasters
+from hyperdum_ros.messages.basics import header
 from hyperdum_ros.messages.detections import detection_array
 from hyperdum_ros.messages.diagnostics import uncertainty_array
 from hyperdum_ros.messages.markers import marker_array
 from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.messages.typestore import make
 
 NODE_NAME = "hyperdum"
 ALL_CAMERAS, ALL_LIDARS = "heatmap/all/cameras", "heatmap/all/lidars"  # for a view that suits any rig
 
 
-def outputs(
-    make: Make, frame: Frame, result: Result, layout: Layout, with_autoware: bool = False
-) -> Iterator[tuple[str, str, Callable[[], Any] | None]]:
+def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str, str, Callable[[], Any] | None]]:
     """Each topic under the node's name, its type, and a function that makes its message. The urgent ones come first.
 
     With no usable sensor, boxes have no function: an empty list would say that the road is clear.
     """
-    head, names, boxes = header(make, result.stamp_ns, result.frame_id), sensor_names(result.sensors), result.detections
+    head, names, boxes = header(result.stamp_ns, result.frame_id), sensor_names(result.sensors), result.detections
     frame_from_ground = np.eye(4) if frame.ground_from_frame is None else np.linalg.inv(frame.ground_from_frame)
 
     def pictures(*topics: str) -> Any:
-        return rasters.image(
-            make, head, mosaic([camera_heatmap(frame.images[t], result.sensors[t].patches) for t in topics])
-        )
+        return rasters.image(head, mosaic([camera_heatmap(frame.images[t], result.sensors[t].patches) for t in topics]))
 
     def ground(*topics: str) -> Any:
         patches = next((patches for t in topics if (patches := result.sensors[t].patches) is not None), np.ones((1, 1)))
-        return rasters.occupancy_grid(make, head, patches, 2 * layout.range_m, frame_from_ground)
+        return rasters.occupancy_grid(head, patches, 2 * layout.range_m, frame_from_ground)
 
     yield (
         "detections",
         "vision_msgs/Detection3DArray",
-        None if boxes is None else partial(detection_array, make, head, boxes),
+        None if boxes is None else partial(detection_array, head, boxes),
     )
-    if with_autoware:
-        yield (
-            "objects",
-            f"{autoware.PACKAGE}/DetectedObjects",
-            None if boxes is None else partial(autoware.detected_objects, make, head, boxes),
-        )
-    yield "uncertainty", "diagnostic_msgs/DiagnosticArray", partial(uncertainty_array, make, head, result)
+    yield "uncertainty", "diagnostic_msgs/DiagnosticArray", partial(uncertainty_array, head, result)
     for topic, name in names.items():
         yield (
             f"uncertainty/{name}",
             "std_msgs/Float32",
             partial(make, "std_msgs/Float32", data=result.sensors[topic].uncertainty),
         )
-    yield "markers", "visualization_msgs/MarkerArray", partial(marker_array, make, head, result)
+    yield "markers", "visualization_msgs/MarkerArray", partial(marker_array, head, result)
     for topics, everything, kind, draw in (
         (frame.scans, ALL_LIDARS, "nav_msgs/OccupancyGrid", ground),
         (frame.images, ALL_CAMERAS, "sensor_msgs/Image", pictures),
@@ -67,5 +58,5 @@ def outputs(
     yield (
         "points",
         "sensor_msgs/PointCloud2",
-        lambda: rasters.point_cloud(make, head, frame.moved(frame_from_ground).points),
+        lambda: rasters.point_cloud(head, frame.moved(frame_from_ground).points),
     )

@@ -13,8 +13,9 @@ from pathlib import Path
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
 
-from hyperdum_ros.messages.typestore import typestore
+from hyperdum_ros.messages.typestore import serialised
 from hyperdum_ros.ros.types import message_type
 from hyperdum_ros.runtime.model import shared_folder
 
@@ -26,10 +27,6 @@ TOPICS = {
     "/hyperdum/uncertainty": "diagnostic_msgs/DiagnosticArray",
     "/diagnostics": "diagnostic_msgs/DiagnosticArray",
 }
-
-
-def serialised(message):
-    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
 
 
 class Vehicle:
@@ -61,11 +58,11 @@ class Vehicle:
             self._executor.spin_once(0.05)
 
     def listen(self, topic, kind):
-        def keep(message):
+        def keep(raw):
             self.heard_at[topic].append(time.monotonic())
-            self.heard[topic].append(message)
+            self.heard[topic].append(deserialize_message(raw, message_type(kind)))
 
-        self.node.create_subscription(message_type(kind), topic, keep, 200)
+        self.node.create_subscription(message_type(kind), topic, keep, 200, raw=True)
 
     def start(self, *arguments, command=None):
         command = command or [*NODE, "--ros-args", *map(str, arguments)]

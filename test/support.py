@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
 from hyperdum_ros.messages.basics import header, quaternion, xyz
-from hyperdum_ros.messages.typestore import bag_message as make
+from hyperdum_ros.messages.typestore import make
 from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.rig import find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
@@ -49,7 +49,7 @@ def without(records, *topics):
 
 
 def restamped(message, stamp_ns, frame_id=None):
-    return replace(message, header=header(make, stamp_ns, frame_id or message.header.frame_id))
+    return replace(message, header=header(stamp_ns, frame_id or message.header.frame_id))
 
 
 def points_of(message):
@@ -89,12 +89,12 @@ def tf(*edges, stamp_ns=0):
     transforms = [
         make(
             "geometry_msgs/TransformStamped",
-            header=header(make, stamp_ns, parent),
+            header=header(stamp_ns, parent),
             child_frame_id=child,
             transform=make(
                 "geometry_msgs/Transform",
-                translation=xyz(make, "Vector3", matrix[:3, 3]),
-                rotation=quaternion(make, Rotation.from_matrix(matrix[:3, :3]).as_quat()),
+                translation=xyz("Vector3", matrix[:3, 3]),
+                rotation=quaternion(Rotation.from_matrix(matrix[:3, :3]).as_quat()),
             ),
         )
         for parent, child, matrix in edges

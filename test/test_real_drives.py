@@ -1,6 +1,7 @@
 """The shipped model on drives that it was not trained on."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -51,5 +52,5 @@ def test_a_fault_raises_that_sensors_uncertainty_and_lowers_its_weight_alone(rea
 def test_a_luminar_recording_with_no_transforms_replays_in_its_own_frame(shared, tmp_path):
     summary = replay(shared("samples/luminar.bag"), tmp_path, Settings())
     assert summary["frames"] == 5
-    assert "There is no base_link" in summary["warnings"][0]
-    assert {frame["frame_id"] for frame in read_frames(tmp_path)} == {"luminar"}
+    assert re.search(r"no base_link.*road was found 3\.[0-3] m under it", summary["warnings"][0])  # on a truck
+    assert {frame["frame_id"] for frame in read_frames(tmp_path)} == {"luminar_lidar"}

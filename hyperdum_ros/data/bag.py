@@ -39,7 +39,7 @@ class Bag:
         """With `on_error`, a message that does not parse goes there and costs only itself."""
         for connection, time_ns, raw in self._raw_messages(topics):
             try:
-                message = self._reader.deserialize(raw, connection.msgtype)
+                message: Any = self._reader.deserialize(raw, connection.msgtype)
             except Exception as error:  # the generated parsers fail in many ways
                 if on_error is None:
                     raise InputError(f"{self.path} has a damaged message on {connection.topic}.") from error

@@ -8,7 +8,7 @@ from typing import Any, Final
 from rosbags.interfaces import Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from hyperdum_ros.messages.typestore import typestore
+from hyperdum_ros.messages.typestore import serialised, typestore
 from hyperdum_ros.sensors.rig import TF_STATIC
 
 METADATA_VERSION: Final = 8  # Humble cannot parse 9
@@ -37,6 +37,6 @@ def bag_writer(path: Path) -> Iterator[Callable[[str, Any, int], None]]:
             if topic not in connections:
                 qos = [LATCHED] if topic == TF_STATIC else []
                 connections[topic] = writer.add_connection(topic, kind, typestore=store, offered_qos_profiles=qos)
-            writer.write(connections[topic], time_ns, store.serialize_cdr(message, kind))
+            writer.write(connections[topic], time_ns, serialised(message))
 
         yield write

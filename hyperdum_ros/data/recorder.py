@@ -13,7 +13,7 @@ from hyperdum_ros.messages.basics import header, quaternion, xyz
 from hyperdum_ros.messages.detections import detection_array
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.rasters import point_cloud
-from hyperdum_ros.messages.typestore import bag_message as make
+from hyperdum_ros.messages.typestore import make
 from hyperdum_ros.rotations import rigid, to_quaternion
 from hyperdum_ros.sensors.rig import TF_STATIC, info_topic
 
@@ -26,11 +26,9 @@ def mounts(frame: Frame, lidar_position: NDArray) -> Record:
     poses |= {topic: image.camera.pose for topic, image in frame.images.items() if image}
     edges = []
     for topic, pose in poses.items():
-        rotation = quaternion(make, to_quaternion(pose[:3, :3]))
-        transform = make(
-            "geometry_msgs/Transform", translation=xyz(make, "Vector3", pose[:3, 3].tolist()), rotation=rotation
-        )
-        head = header(make, frame.stamp_ns, frame.frame_id)
+        rotation = quaternion(to_quaternion(pose[:3, :3]))
+        transform = make("geometry_msgs/Transform", translation=xyz("Vector3", pose[:3, 3].tolist()), rotation=rotation)
+        head = header(frame.stamp_ns, frame.frame_id)
         edges.append(
             make("geometry_msgs/TransformStamped", header=head, child_frame_id=names[topic], transform=transform)
         )
@@ -41,7 +39,7 @@ def records(frame: Frame, labels: Labels, lidar_position: NDArray) -> Iterator[R
     stamp, names = frame.stamp_ns, sensor_names([*frame.scans, *frame.images])
     for topic, image in frame.images.items():
         if image:
-            head, jpeg = header(make, stamp, names[topic]), cv2.imencode(".jpg", image.pixels)[1].ravel()
+            head, jpeg = header(stamp, names[topic]), cv2.imencode(".jpg", image.pixels)[1].ravel()
             yield info_topic(topic), _camera_info(head, image), stamp
             yield (
                 topic,
@@ -50,12 +48,12 @@ def records(frame: Frame, labels: Labels, lidar_position: NDArray) -> Iterator[R
             )
     for topic, scan in frame.scans.items():
         if scan is not None:
-            yield topic, point_cloud(make, header(make, stamp, names[topic]), scan - lidar_position), stamp
+            yield topic, point_cloud(header(stamp, names[topic]), scan - lidar_position), stamp
     boxes = [
         Detection(tuple(b[:3]), tuple(b[3:6]), b[6], {name: 1.0}, (0, 0, 0), {})
         for name, b in zip(labels.names, labels.boxes.tolist(), strict=True)
     ]
-    yield "/labels", detection_array(make, header(make, stamp, frame.frame_id), boxes), stamp
+    yield "/labels", detection_array(header(stamp, frame.frame_id), boxes), stamp
 
 
 def _camera_info(head: Any, image: Image) -> Any:

@@ -12,7 +12,6 @@ from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.history import History
 from hyperdum_ros.frame import Result
-from hyperdum_ros.messages.typestore import bag_message
 from hyperdum_ros.outputs import ALL_CAMERAS, NODE_NAME, outputs
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.settings import Settings
@@ -61,7 +60,7 @@ def _detect(recording: Recording, pipeline: Pipeline, history: History, folder: 
             lines.write(json.dumps(frame_record(result), allow_nan=False) + "\n")
             # The scans are in the input bag, and an image for every frame would outgrow it.
             new_second, second = result.stamp_ns // 10**9 != second, result.stamp_ns // 10**9
-            for topic, kind, message in outputs(bag_message, frame, result, pipeline.model.card.layout):
+            for topic, kind, message in outputs(frame, result, pipeline.model.card.layout):
                 if message and topic not in ("points", ALL_CAMERAS) and (kind != "sensor_msgs/Image" or new_second):
                     write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
             history.add(frame, result)

@@ -1,1 +1,1 @@
-"""A result as ROS messages, for rclpy's types or a bag's."""
+"""A result as ROS messages, with no ROS installed."""

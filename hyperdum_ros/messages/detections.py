@@ -6,25 +6,26 @@ from typing import Any
 import numpy as np
 
 from hyperdum_ros.frame import Detection
-from hyperdum_ros.messages.basics import Make, pose, xyz
+from hyperdum_ros.messages.basics import pose, xyz
+from hyperdum_ros.messages.typestore import make
 
 
-def pose_with_covariance(make: Make, detection: Detection) -> Any:
+def pose_with_covariance(detection: Detection) -> Any:
     covariance = np.zeros(36)
     covariance[[0, 1, 7]] = detection.covariance
     covariance[6] = covariance[1]
     return make(
         "geometry_msgs/PoseWithCovariance",
-        pose=pose(make, detection.center, detection.yaw, detection.orientation),
+        pose=pose(detection.center, detection.yaw, detection.orientation),
         covariance=covariance,
     )
 
 
-def detection_array(make: Make, head: Any, detections: Sequence[Detection]) -> Any:
+def detection_array(head: Any, detections: Sequence[Detection]) -> Any:
     """A detection's id is its index in this message; it is no track."""
     items = []
     for index, detection in enumerate(detections):
-        place = pose_with_covariance(make, detection)
+        place = pose_with_covariance(detection)
         results = [
             make(
                 "vision_msgs/ObjectHypothesisWithPose",
@@ -33,6 +34,6 @@ def detection_array(make: Make, head: Any, detections: Sequence[Detection]) -> A
             )
             for name, score in detection.scores.items()
         ]
-        bbox = make("vision_msgs/BoundingBox3D", center=place.pose, size=xyz(make, "Vector3", detection.size))
+        bbox = make("vision_msgs/BoundingBox3D", center=place.pose, size=xyz("Vector3", detection.size))
         items.append(make("vision_msgs/Detection3D", header=head, results=results, bbox=bbox, id=str(index)))
     return make("vision_msgs/Detection3DArray", header=head, detections=items)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from hyperdum_ros.frame import Result, SensorHealth
-from hyperdum_ros.messages.basics import Make
+from hyperdum_ros.messages.typestore import make
 
 OK, WARN, ERROR = range(3)
 LEVELS = {"ok": OK, "degraded": WARN, "missing": ERROR}
 
 
-def status(make: Make, level: int, name: str, text: str, values: Mapping[str, object]) -> Any:
+def status(level: int, name: str, text: str, values: Mapping[str, object]) -> Any:
     pairs = [
         make("diagnostic_msgs/KeyValue", key=key, value=f"{value:.4f}" if isinstance(value, float) else str(value))
         for key, value in values.items()
@@ -27,10 +27,8 @@ def sensor_values(health: SensorHealth) -> dict[str, object]:
     }
 
 
-def uncertainty_array(make: Make, head: Any, result: Result) -> Any:
+def uncertainty_array(head: Any, result: Result) -> Any:
     """One status for each sensor, named by its topic. Then one for each detection, named detection/ID."""
-    sensors = [status(make, LEVELS[h.state], topic, h.state, sensor_values(h)) for topic, h in result.sensors.items()]
-    boxes = [
-        status(make, OK, f"detection/{index}", "", box.uncertainty) for index, box in enumerate(result.detections or [])
-    ]
+    sensors = [status(LEVELS[h.state], topic, h.state, sensor_values(h)) for topic, h in result.sensors.items()]
+    boxes = [status(OK, f"detection/{index}", "", box.uncertainty) for index, box in enumerate(result.detections or [])]
     return make("diagnostic_msgs/DiagnosticArray", header=head, status=sensors + boxes)

@@ -4,18 +4,19 @@ import math
 from typing import Any
 
 from hyperdum_ros.frame import Detection, Result
-from hyperdum_ros.messages.basics import Make, pose, xyz
+from hyperdum_ros.messages.basics import pose, xyz
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
+from hyperdum_ros.messages.typestore import make
 
 CUBE, CYLINDER, TEXT = 1, 3, 9  # Marker.type
 DELETE_ALL = 3
 LIFETIME_S = 1  # so that the last boxes do not outlive the node
 ELLIPSE_90 = math.sqrt(-2 * math.log(0.1))  # standard deviations that hold 90% of a 2-D Gaussian
-GAUGE_M = 4.0
+GAUGES_AT, GAUGE_M, GAUGE_SPACING_M = (-2.0, -13.0, 9.0), 7.0, 1.8  # up in the air, clear of the densest returns
 
 
-def marker_array(make: Make, head: Any, result: Result) -> Any:
+def marker_array(head: Any, result: Result) -> Any:
     """It starts by clearing the last one. RViz applies a whole array before it draws, so nothing flickers."""
     markers, lifetime = (
         [make("visualization_msgs/Marker", header=head, action=DELETE_ALL)],
@@ -29,7 +30,7 @@ def marker_array(make: Make, head: Any, result: Result) -> Any:
         markers.append(
             make(
                 "visualization_msgs/Marker", header=head, ns=space, id=len(markers), type=kind, pose=place,
-                scale=xyz(make, "Vector3", size), color=colour, lifetime=lifetime, text=text,
+                scale=xyz("Vector3", size), color=colour, lifetime=lifetime, text=text,
             )
         )  # fmt: skip
 
@@ -40,26 +41,27 @@ def marker_array(make: Make, head: Any, result: Result) -> Any:
             add(
                 "boxes",
                 CUBE,
-                pose(make, detection.center, detection.yaw, detection.orientation),
+                pose(detection.center, detection.yaw, detection.orientation),
                 detection.size,
                 rgb,
                 0.5,
             )
-            add("labels", TEXT, pose(make, (x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
+            add("labels", TEXT, pose((x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
             add(
                 "ellipses",
                 CYLINDER,
-                pose(make, (x, y, z + height / 2), angle),
+                pose((x, y, z + height / 2), angle),
                 (major, minor, 0.05),
                 (255, 255, 255),
                 0.8,
             )
     names = sensor_names(result.sensors)
     for index, (topic, health) in enumerate(result.sensors.items()):
-        x, rgb, filled = -5.0 - 2.0 * index, STATE_RGB[health.state], max(health.uncertainty * GAUGE_M, 0.05)
-        add("gauges", CUBE, pose(make, (x, 0, 2.5)), (0.5, GAUGE_M, 0.05), OTHER_RGB, 0.3)
-        add("gauges", CUBE, pose(make, (x, (GAUGE_M - filled) / 2, 2.55)), (0.5, filled, 0.1), rgb, 1.0)
-        add("gauges", TEXT, pose(make, (x, 0, 3.2)), (0, 0, 0.6), rgb, 1.0, f"{names[topic]}:{health.state}")
+        (x, y, z), rgb = GAUGES_AT, STATE_RGB[health.state]
+        x, filled = x - GAUGE_SPACING_M * index, max(health.uncertainty * GAUGE_M, 0.05)
+        add("gauges", CUBE, pose((x, y, z)), (0.6, GAUGE_M, 0.05), OTHER_RGB, 0.4)
+        add("gauges", CUBE, pose((x, y + (GAUGE_M - filled) / 2, z + 0.05)), (0.6, filled, 0.1), rgb, 1.0)
+        add("gauges", TEXT, pose((x + 0.7, y, z + 0.4)), (0, 0, 0.9), rgb, 1.0, f"{names[topic]}:{health.state}")
     return make("visualization_msgs/MarkerArray", markers=markers)
 
 

@@ -1,18 +1,18 @@
-"""Images, grids and clouds as messages. Their data is an `array`: rclpy takes 100 ms over bytes or NumPy."""
+"""Images, grids and clouds as messages."""
 
-from array import array
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.messages.basics import Make, pose
+from hyperdum_ros.messages.basics import pose
+from hyperdum_ros.messages.typestore import make
 from hyperdum_ros.rotations import to_quaternion
 
 FLOAT32 = 7  # PointField.datatype
 
 
-def image(make: Make, head: Any, pixels: NDArray) -> Any:
+def image(head: Any, pixels: NDArray) -> Any:
     height, width = pixels.shape[:2]
     return make(
         "sensor_msgs/Image",
@@ -21,22 +21,22 @@ def image(make: Make, head: Any, pixels: NDArray) -> Any:
         width=width,
         encoding="bgr8",
         step=3 * width,
-        data=array("B", pixels.tobytes()),
+        data=pixels.ravel(),
     )
 
 
-def occupancy_grid(make: Make, head: Any, values: NDArray, side_m: float, frame_from_ground: NDArray) -> Any:
+def occupancy_grid(head: Any, values: NDArray, side_m: float, frame_from_ground: NDArray) -> Any:
     """Square `values` from 0 to 1, with rows along x, on the road around the origin."""
     corner = (frame_from_ground @ [-side_m / 2, -side_m / 2, 0, 1]).tolist()
-    origin = pose(make, corner, orientation=to_quaternion(frame_from_ground[:3, :3]))
+    origin = pose(corner, orientation=to_quaternion(frame_from_ground[:3, :3]))
     info = make(
         "nav_msgs/MapMetaData", resolution=side_m / len(values), width=len(values), height=len(values), origin=origin
     )
     percent = np.minimum(np.round(100 * values.T), 98).astype(np.int8)  # RViz keeps 99 and 100 for obstacles
-    return make("nav_msgs/OccupancyGrid", header=head, info=info, data=array("b", percent.tobytes()))
+    return make("nav_msgs/OccupancyGrid", header=head, info=info, data=percent.ravel())
 
 
-def point_cloud(make: Make, head: Any, points: NDArray) -> Any:
+def point_cloud(head: Any, points: NDArray) -> Any:
     fields = [
         make("sensor_msgs/PointField", name=name, offset=4 * i, datatype=FLOAT32, count=1)
         for i, name in enumerate("xyz")
@@ -46,7 +46,7 @@ def point_cloud(make: Make, head: Any, points: NDArray) -> Any:
         "sensor_msgs/PointCloud2",
         header=head,
         fields=fields,
-        data=array("B", points.astype("<f4").tobytes()),
+        data=np.frombuffer(points.astype("<f4").tobytes(), np.uint8),
         is_dense=True,
         **sizes,
     )

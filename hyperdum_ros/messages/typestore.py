@@ -1,6 +1,5 @@
-"""Message types for bags, with no ROS installed."""
+"""Message types that need no ROS. The node sends them too, serialised: rclpy's own take over twice as long to make."""
 
-from array import array
 from functools import cache
 from typing import Any
 
@@ -50,12 +49,14 @@ def typestore() -> Typestore:
     return store
 
 
-def bag_message(kind: str, /, **fields: Any) -> Any:
-    """A message for a bag, from a name such as "std_msgs/Header". As in rclpy, a field left out is empty."""
+def make(kind: str, /, **fields: Any) -> Any:
+    """A message, from a name such as "std_msgs/Header". As in rclpy, a field left out is empty."""
     name = kind.replace("/", "/msg/")
-    if isinstance(fields.get("data"), array):
-        fields["data"] = np.asarray(fields["data"])
     return typestore().types[name](**{**_empty_fields(name), **fields})
+
+
+def serialised(message: Any) -> bytes:
+    return bytes(typestore().serialize_cdr(message, message.__msgtype__))
 
 
 @cache
@@ -65,7 +66,7 @@ def _empty_fields(name: str) -> dict[str, Any]:
 
 def _empty(node: Nodetype, detail: Any) -> Any:
     if node == Nodetype.NAME:
-        return bag_message(detail.replace("/msg/", "/"))
+        return make(detail.replace("/msg/", "/"))
     if node == Nodetype.BASE:
         return "" if detail[0] == "string" else 0
     (element_node, element), length = detail

@@ -1,6 +1,7 @@
 """The active node's work: topics to the pipeline, and its results to topics."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,22 +79,22 @@ class Live:
 
     def _on_message(self, topic: str, message: Any) -> None:
         if intake := self._intake:
-            self._offer(intake, intake.push(topic, message, self._now_ns()))
+            self._offer(time.perf_counter(), intake, intake.push(topic, message, self._now_ns()))
 
-    def _offer(self, intake: Intake, moments: list[Moment]) -> None:
+    def _offer(self, heard_s: float, intake: Intake, moments: list[Moment]) -> None:
         for moment in moments:
-            self._worker.offer(partial(self._detect, intake, moment))
+            self._worker.offer(partial(self._detect, heard_s, intake, moment))
 
     def _prepare(self, intake: Intake) -> None:
         if self._prepared is not intake:
             self._pipeline.warm_up(len(intake.rig.cameras))
             self._prepared = intake
 
-    def _detect(self, intake: Intake, moment: Moment) -> None:
+    def _detect(self, heard_s: float, intake: Intake, moment: Moment) -> None:
         self._prepare(intake)
         frame, result = self._pipeline.process_messages(intake, moment)
-        self._vitals.record(result)
-        self._publishers.publish(frame, result)
+        added_ms = 1e3 * (self._publishers.publish(frame, result) - heard_s) - result.latency_ms["total"]
+        self._vitals.record(replace(result, latency_ms=result.latency_ms | {"added": added_ms}))
 
     def _on_failure(self, error: Exception) -> None:
         self._vitals.failure = " ".join(str(error).split()) or type(error).__name__
@@ -102,7 +103,7 @@ class Live:
         intake, now_ns = self._intake, self._now_ns()
         if intake is None or self._unready:
             return self._reporter.report({"pipeline": Status(ERROR, self._unready)}, self._figures)
-        self._offer(intake, intake.sync.poll(now_ns))
+        self._offer(time.perf_counter(), intake, intake.sync.poll(now_ns))
         streams, offers = intake.sync.streams, self._listener.offers
         whole = self._vitals.pipeline(streams, now_ns, self._worker.busy_s, self._pipeline.warning)
         if now_ns == 0:

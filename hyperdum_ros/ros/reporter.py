@@ -7,7 +7,8 @@ from rclpy.node import Node
 
 from hyperdum_ros.messages.basics import header
 from hyperdum_ros.messages.diagnostics import OK, status
-from hyperdum_ros.ros.types import make, message_type
+from hyperdum_ros.messages.typestore import make, serialised
+from hyperdum_ros.ros.types import message_type
 from hyperdum_ros.ros.vitals import Status
 
 PUBLISH_EVERY_S, LOG_EVERY_S, REPEAT_EVERY_S = 1.0, 2.0, 30.0
@@ -35,7 +36,6 @@ class Reporter:
             self._published = now_s, levels
             items = [
                 status(
-                    make,
                     entry.level,
                     f"{self._node.get_name()}: {name}",
                     entry.text,
@@ -43,8 +43,8 @@ class Reporter:
                 )
                 for index, (name, entry) in enumerate(statuses.items())
             ]
-            head = header(make, self._node.get_clock().now().nanoseconds, "")
-            self._publisher.publish(make("diagnostic_msgs/DiagnosticArray", header=head, status=items))
+            head = header(self._node.get_clock().now().nanoseconds, "")
+            self._publisher.publish(serialised(make("diagnostic_msgs/DiagnosticArray", header=head, status=items)))
         for name, entry in statuses.items():
             self._log(name, entry, now_s)
 

@@ -10,9 +10,3 @@ def message_type(kind: str) -> Any:
     """From "std_msgs/Header" or "std_msgs/msg/Header"."""
     package, *_, name = kind.split("/")
     return getattr(import_module(f"{package}.msg"), name)
-
-
-def make(kind: str, /, **fields: Any) -> Any:
-    if "level" in fields:  # DiagnosticStatus's is a byte, which rclpy takes only as bytes
-        fields["level"] = bytes([fields["level"]])
-    return message_type(kind)(**fields)

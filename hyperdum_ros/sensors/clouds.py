@@ -18,7 +18,7 @@ def decode_cloud(message: Any, base_from_lidar: NDArray) -> NDArray:
         columns = np.array([(point.x, point.y, point.z) for point in message.points], np.float32).reshape(-1, 3).T
     else:
         columns = _columns(message)
-    return _real_returns(np.ascontiguousarray(columns), base_from_lidar.astype(np.float32))
+    return _real_returns(np.ascontiguousarray(columns), np.array(base_from_lidar, np.float32, order="C"))
 
 
 def _columns(message: Any) -> NDArray:
@@ -45,7 +45,9 @@ def _columns(message: Any) -> NDArray:
     return columns.reshape(3, -1)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(
+    "f4[:, ::1](f4[:, ::1], f4[:, ::1])", cache=True, nogil=True
+)  # typed, so the first scan waits for no compiler
 def _real_returns(columns: NDArray, transform: NDArray) -> NDArray:
     """Drivers mark a beam with no echo by NaN or by (0, 0, 0)."""
     points = np.empty((columns.shape[1], 3), np.float32)

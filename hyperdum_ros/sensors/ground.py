@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.rotations import rigid
 
-NEAR_M, FAR_M, VOXEL_M = 2.5, 25.0, 0.7
+NEAR_M, FAR_M, VOXEL_M = 2.5, 40.0, 0.7
 TRIALS, TOLERANCE_M, MIN_VOXELS = 200, 0.12, 40
+UNDER_COST = 0.3  # of a point under the plane, against one on it: a road may have a ditch beside it
 LEVEL_TILT, FREE_TILT = np.radians(5), np.radians(50)
 ON_GROUND_M = 0.5  # the network has seen base frames up to axle height
 MOVED_M, TURNED = 0.25, np.radians(1.5)  # smaller changes are the road's, not the mount's
@@ -26,7 +27,7 @@ def find_plane(points: NDArray, level: bool) -> NDArray | None:
     range_m = np.linalg.norm(points, axis=1)
     points = points[(range_m > NEAR_M) & (range_m < FAR_M)]
     # One point to a voxel, so that area counts and not the density near the sensor.
-    points = points[np.unique(np.floor(points / VOXEL_M) @ [1, 1e2, 1e4], return_index=True)[1]]
+    points = points[np.unique(np.floor(points / VOXEL_M) @ [1, 1e3, 1e6], return_index=True)[1]]
     if len(points) < MIN_VOXELS:
         return None
     a, b, c = points[np.random.default_rng(0).integers(len(points), size=(3, 10 * TRIALS))]
@@ -40,7 +41,7 @@ def find_plane(points: NDArray, level: bool) -> NDArray | None:
     heights = np.einsum("tk,kn->tn", planes[:, :3], np.ascontiguousarray(points.T)) + planes[:, 3:]
     on = np.abs(heights) < TOLERANCE_M
     # A ceiling also has nothing beyond it, so an upside-down lidar has to make the better case.
-    merit = (on.sum(1) - 2 * (heights < -3 * TOLERANCE_M).sum(1)) * np.where(planes[:, 2] > 0, 1, 0.4)
+    merit = (on.sum(1) - UNDER_COST * (heights < -3 * TOLERANCE_M).sum(1)) * np.where(planes[:, 2] > 0, 1, 0.4)
     if not len(merit) or merit.max() < max(MIN_VOXELS / 2, 0.04 * len(points)):
         return None
     road = points[on[merit.argmax()]].astype(float)

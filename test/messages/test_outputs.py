@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import CAMERA, LIDAR, frames_of, make
+from rosbags.typesys import Stores, get_typestore
+from support import CAMERA, LIDAR, frames_of
 
 from hyperdum_ros.frame import Detection
 from hyperdum_ros.outputs import outputs
@@ -18,7 +19,7 @@ def published(pipeline, records):
             for (t, h), name in zip(result.sensors.items(), ("lidar", "camera"), strict=True)
         }
         result = replace(result, detections=detections or [], sensors=sensors)
-        return {topic: message() for topic, _, message in outputs(make, frame, result, pipeline.model.card.layout)}
+        return {topic: message() for topic, _, message in outputs(frame, result, pipeline.model.card.layout)}
 
     return publish
 
@@ -56,3 +57,10 @@ def test_the_camera_heat_map_reddens_its_own_part_of_the_image(published):
     rows, columns = np.nonzero(change)
     assert rows.min() > 0.4 * calm.height
     assert columns.max() < 0.32 * calm.width
+
+
+def test_every_type_that_is_sent_serialised_is_the_same_on_humble_and_jazzy(published):
+    humble, jazzy = get_typestore(Stores.ROS2_HUMBLE), get_typestore(Stores.ROS2_JAZZY)
+    kinds = {message.__msgtype__ for message in published().values()} - {"vision_msgs/msg/Detection3DArray"}
+    assert len(kinds) == 6
+    assert all(humble.hash_rihs01(kind) == jazzy.hash_rihs01(kind) for kind in kinds)

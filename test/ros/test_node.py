@@ -157,7 +157,7 @@ def test_best_effort_drivers_on_sim_time_with_a_camera_on_its_own_clock(vehicle,
 
     def change(frame):
         stamp = stamp_ns(frame[0][1])
-        vehicle.send([("/clock", make("rosgraph_msgs/Clock", clock=header(make, stamp, "").stamp), 0)])
+        vehicle.send([("/clock", make("rosgraph_msgs/Clock", clock=header(stamp, "").stamp), 0)])
         time.sleep(0.01)
         return altered(
             frame, CAMERA, lambda message: restamped(message, 0 if clock == "zero" else stamp - 86_400 * 10**9)

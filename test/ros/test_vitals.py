@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from support import MS, header, make
+from support import MS, header
 
 from hyperdum_ros.messages.diagnostics import ERROR, OK
 from hyperdum_ros.ros.vitals import Vitals
@@ -14,7 +14,7 @@ TICK_MS = 25
 def test_a_hung_engine_and_a_dead_sensor_are_errors_within_three_periods():
     sync, vitals = Synchroniser(["lidar"]), Vitals()
     for ms in range(100, 1001, 100):
-        sync.push("lidar", SimpleNamespace(header=header(make, ms * MS, "")), ms * MS)
+        sync.push("lidar", SimpleNamespace(header=header(ms * MS, "")), ms * MS)
     assert vitals.pipeline(sync.streams, 1000 * MS, 0.2, None).level == OK
     assert vitals.pipeline(sync.streams, 1000 * MS, (300 - TICK_MS) / 1000, None).level == ERROR
     assert vitals.sensor("lidar", sync.streams["lidar"], "reliable", 1200 * MS).level != ERROR

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import MS, header, make
+from support import MS, header
 
 from hyperdum_ros.sensors.streams import QUEUE
 from hyperdum_ros.sensors.sync import Synchroniser
@@ -23,7 +23,7 @@ def run(*streams, sensors=("lidar", "camera")):
         moments = sync.poll(now * MS)
         while events and events[0][0] == now:
             _, topic, stamp, taken = events.pop(0)
-            moments += sync.push(topic, SimpleNamespace(header=header(make, stamp * MS, ""), taken=taken), now * MS)
+            moments += sync.push(topic, SimpleNamespace(header=header(stamp * MS, ""), taken=taken), now * MS)
         out += [
             (m.stamp_ns // MS - START, now - START, {t: e[1].taken for t, e in m.messages.items()}) for m in moments
         ]
@@ -113,7 +113,7 @@ def test_under_random_loss_and_delay_stamps_rise_and_skew_is_bounded(seed):
 def test_queues_are_bounded_even_on_a_clock_that_stands_still():
     sync = Synchroniser(("lidar", "camera"))
     released = sum(
-        len(sync.push("lidar", SimpleNamespace(header=header(make, t * MS, "")), 0)) for t in range(1, 10_000, 100)
+        len(sync.push("lidar", SimpleNamespace(header=header(t * MS, "")), 0)) for t in range(1, 10_000, 100)
     )
     assert released >= 100 - QUEUE
 
@@ -121,7 +121,7 @@ def test_queues_are_bounded_even_on_a_clock_that_stands_still():
 def test_lost_messages_are_counted():
     sync = Synchroniser(("lidar",))
     for t in [*range(100, 2000, 100), 2200, 2300, 2500]:
-        sync.push("lidar", SimpleNamespace(header=header(make, t * MS, "")), t * MS)
+        sync.push("lidar", SimpleNamespace(header=header(t * MS, "")), t * MS)
     assert sync.streams["lidar"].lost == 3
 
 

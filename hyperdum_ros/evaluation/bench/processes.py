@@ -19,7 +19,6 @@ from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.bench.timing import Row
 from hyperdum_ros.evaluation.replay import FRAMES
 from hyperdum_ros.messages.basics import header
-from hyperdum_ros.messages.typestore import bag_message
 from hyperdum_ros.sensors.streams import stamp_ns
 from hyperdum_ros.settings import Settings
 
@@ -78,7 +77,7 @@ def _lengthen(path: Path, out: Path, settings: Settings, frames: int) -> None:
             shift_ns = lap * (bag.duration_ns + times[-1] - times[0])
             for topic, message, time_ns in bag.messages(rig.topics):
                 if hasattr(message, "header"):
-                    message.header = header(bag_message, stamp_ns(message) + shift_ns, message.header.frame_id)
+                    message.header = header(stamp_ns(message) + shift_ns, message.header.frame_id)
                 write(topic, message, time_ns + shift_ns)
                 if not (left := left - (topic == rig.sensors[0])):
                     return
