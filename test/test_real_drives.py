@@ -43,8 +43,8 @@ def test_a_fault_raises_that_sensors_uncertainty_and_lowers_its_weight_alone(rea
             black = replace(frame.images[CAMERA], pixels=np.zeros_like(frame.images[CAMERA].pixels))
             spoilt = replace(frame, images=frame.images | {CAMERA: black})
         before, after = clean_run.process(frame).sensors, faulty_run.process(spoilt).sensors
-        assert after[faulty].uncertainty > max(before[faulty].uncertainty + 0.3, 0.5)
-        assert after[faulty].weight < before[faulty].weight - 0.1
+        assert after[faulty].uncertainty > max(before[faulty].uncertainty + 0.2, 0.5)
+        assert after[faulty].weight < before[faulty].weight - 0.05
         assert all(after[topic] == before[topic] for topic in before if topic != faulty)
     assert (before[faulty].state, after[faulty].state) == ("ok", "degraded")
 

@@ -66,13 +66,11 @@ class Listener:
             reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offered)
             self.offers[name] = ("reliable" if reliable else "best effort") if offered else "no publisher"
             # An old scan is of no use, but calibration may have been sent only once.
-            latched = name in rig.cameras.values() and all(
-                qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offered
+            kept = [qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offered]
+            latched = (
+                any(kept or [True]) if name.endswith(topics.TF_STATIC) else name in rig.cameras.values() and all(kept)
             )
-            terms, current = (
-                (self.types[name], reliable, latched or name.endswith(topics.TF_STATIC)),
-                self._subscriptions.get(name),
-            )
+            terms, current = (self.types[name], reliable, latched), self._subscriptions.get(name)
             if current is None or (offered and current[0] != terms):
                 if current:
                     self._node.destroy_subscription(current[1])

@@ -33,6 +33,11 @@ def test_a_stereo_cameras_clouds_give_way_to_a_lidar():
     assert find_rig(types).lidars == ("/ouster/points",)
 
 
+def test_too_many_sensors_are_refused():
+    with pytest.raises(InputError, match="17 lidars and 0 cameras; the limits are 16 and 32"):
+        find_rig({f"/lidar_{index}/points": CLOUDS[0] for index in range(17)})
+
+
 def test_named_topics_win_and_a_wrong_one_gets_the_candidates():
     assert find_rig(TYPES, ["top/points"], ["none"]).sensors == ("/top/points",)
     with pytest.raises(InputError, match=r"/top/point\. Candidates: .*/top/points"):

@@ -139,4 +139,4 @@ def test_a_lidar_on_an_earlier_clock_that_starts_late_takes_the_lead():
 def test_a_camera_that_loses_images_does_not_keep_a_dead_lidar_alive(period_ms):
     images = [t for index, t in enumerate(range(0, 3000, period_ms)) if index % 3]
     moments = run(sent("lidar", range(0, 1001, 100)), sent("camera", images))
-    assert min(released for _, released, taken in moments if "lidar" not in taken) <= 1000 + 300 + 3 * period_ms
+    assert min(stamp for stamp, _, taken in moments if "lidar" not in taken) <= 1000 + 300 + 3 * period_ms
