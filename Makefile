@@ -20,7 +20,8 @@ test: .venv/.checks ## Lint, types and tests, with a real rclpy; needs cmake and
 	scripts/loopback $(BIN)/python -m pytest
 
 test-gpu: ## Every check and benchmark that needs a GPU, on a PYTHON that has PyTorch with CUDA
-	@$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no CUDA device.")'
+	@$(PYTHON) -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null \
+	|| { echo "$(PYTHON) has no PyTorch that finds a CUDA device. Name one that does as PYTHON=PATH."; exit 1; }
 	$(PYTHON) -m pytest -s test/gpu
 
 soak: .venv/.checks ## The node for 30 minutes on a looping bag, with sensors killed and corrupted at random

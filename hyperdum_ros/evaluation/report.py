@@ -14,7 +14,7 @@ from hyperdum_ros.health import DEGRADED_ABOVE
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
 
-PLOT_LEFT, PLOT_RIGHT = 0.04, 0.99  # of the chart's width; the page lays its cursor over them
+PLOT_LEFT, PLOT_RIGHT = 0.04, 0.98  # of the chart's width; the page lays its cursor over them
 MAX_EPISODES = 20  # listed for one sensor
 
 
