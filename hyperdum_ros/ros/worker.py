@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 
@@ -10,7 +11,7 @@ class Worker:
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error, self._changed = on_error, threading.Condition()
-        self._next: Callable[[], None] | None = None
+        self._jobs: deque[Callable[[], None]] = deque()
         self._stopping = False
         self._started_s: float | None = None
         self.dropped = 0
@@ -25,8 +26,11 @@ class Worker:
 
     def offer(self, job: Callable[[], None]) -> None:
         with self._changed:
-            self.dropped += self._next is not None
-            self._next = job
+            self._jobs.append(job)
+            # An idle thread is about to take the first job, so that one is not waiting.
+            while len(self._jobs) > 1 + (self._started_s is None):
+                self._jobs.popleft()
+                self.dropped += 1
             self._changed.notify()
 
     def stop(self, wait_s: float = 2.0) -> None:
@@ -39,11 +43,10 @@ class Worker:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._next or self._stopping)
-                job, self._next = self._next, None
-            if job is None or self._stopping:
-                return
-            self._started_s = time.monotonic()
+                self._changed.wait_for(lambda: self._jobs or self._stopping)
+                if self._stopping:
+                    return
+                job, self._started_s = self._jobs.popleft(), time.monotonic()
             try:
                 job()
             except Exception as error:  # one frame's failure must not end the node
