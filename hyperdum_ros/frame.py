@@ -11,6 +11,7 @@ from hyperdum_ros.rotations import from_quaternion, to_quaternion, turn
 
 UNKNOWN = "unknown"
 State = Literal["ok", "degraded", "missing"]
+ASSUMED_ORIGIN = np.array([0, 0, 1.8])  # of a lidar whose mount is not known: near enough for any car
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,19 @@ class Frame:
     scans: dict[str, NDArray | None]  # (N, 3) float32, finite
     images: dict[str, Image | None]
     ground_from_frame: NDArray | None = None
+    origins: dict[str, NDArray] = field(default_factory=dict)  # where each lidar is, if that is known
+
+    def origin(self, topic: str) -> NDArray:
+        return self.origins.get(topic, ASSUMED_ORIGIN)
 
     def moved(self, matrix: NDArray) -> "Frame":
         scans = {
             topic: None if scan is None else cv2.transform(scan[:, None], matrix[:3])[:, 0]
             for topic, scan in self.scans.items()
         }
-        return replace(
-            self, scans=scans, images={topic: image and image.moved(matrix) for topic, image in self.images.items()}
-        )
+        images = {topic: image and image.moved(matrix) for topic, image in self.images.items()}
+        origins = {topic: matrix[:3] @ [*origin, 1] for topic, origin in self.origins.items()}
+        return replace(self, scans=scans, images=images, origins=origins)
 
     def published(self, detections: "list[Detection]") -> "list[Detection]":
         """From the level frame into `frame_id`."""
@@ -159,7 +164,8 @@ class SensorHealth:
     weight: float = 0.0
     state: State = "missing"
     context: str | None = None  # the most similar one
-    patches: NDArray | None = field(default=None, compare=False)  # uncertainty over a camera's strip, or the raster
+    patches: NDArray | None = field(default=None, compare=False)  # over a camera's strip, or by a lidar's sectors
+    cause: str | None = None  # what a person should know, where more than the state is known
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,80 @@
 """Each sensor's state, from its gate's readings over time."""
 
-import statistics
 from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from numpy.typing import NDArray
 
 from hyperdum_ros.frame import SensorHealth
-from hyperdum_ros.hdc.spec import CONTEXT, PATCHES, UNCERTAINTY, WEIGHT
-from hyperdum_ros.runtime.card import Card
+from hyperdum_ros.hdc.spec import CONTEXT, UNCERTAINTY, WEIGHT
+from hyperdum_ros.runtime.model import Model
 
 DEGRADED_ABOVE, RECOVERED_BELOW = 0.5, 0.35  # the gap keeps the state from flapping
-WINDOW = 3  # frames, whose median decides: one odd frame is no fault
+WINDOW, ENOUGH = 5, 3  # frames: one or two odd ones are no fault, and recovery takes a whole window
+FROZEN = "its driver repeats one frame"
+UNFAMILIAR = "it has looked unfamiliar from the start. If it is sound, adapt the model to this rig with `hyperdum fit`"
+
+
+@dataclass
+class Track:
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=WINDOW))
+    degraded: bool = False
+    was_sound: bool = False  # at any time
+    unfamiliar: bool = False  # doubted, and never yet sound
+
+    @property
+    def sound(self) -> bool:
+        return len(self.recent) == WINDOW and max(self.recent) < RECOVERED_BELOW
+
+    def add(self, uncertainty: float) -> None:
+        self.recent.append(uncertainty)
+        if self.sound:
+            self.degraded, self.was_sound, self.unfamiliar = False, True, False
+        else:
+            self.degraded |= sum(value > DEGRADED_ABOVE for value in self.recent) >= ENOUGH
+            doubted = self.degraded or sum(value >= RECOVERED_BELOW for value in self.recent) == WINDOW
+            self.unfamiliar |= doubted and not self.was_sound
+
+    def freeze(self) -> None:
+        """That is certain at once, and says nothing of whether the rig is familiar."""
+        self.recent.append(1.0)
+        self.degraded = self.was_sound = True
 
 
 class Health:
-    def __init__(self, card: Card) -> None:
-        self._contexts = card.contexts
-        self._patches = {step.name: step.gate.patches for step in card.steps if step.gate}
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=WINDOW))
-        self._degraded: dict[str, bool] = defaultdict(bool)
+    def __init__(self, model: Model) -> None:
+        self._model, self._tracks = model, defaultdict[str, Track](Track)
+        self._specs = {step.name: step.gate for step in model.card.steps if step.gate}
 
-    def update(self, readings: dict[str, tuple[str, NDArray] | None]) -> dict[str, SensorHealth]:
-        return {
-            topic: self._judge(topic, *reading) if reading else SensorHealth() for topic, reading in readings.items()
-        }
+    def update(
+        self, readings: Mapping[str, tuple[str, NDArray] | None], frozen: Collection[str] = ()
+    ) -> dict[str, SensorHealth]:
+        """A reading is a gate's name and its row. A frozen sensor has one only if its features were still used."""
+        sensors = {}
+        for topic, reading in readings.items():
+            if topic in frozen:
+                self._tracks[topic].freeze()
+                sensors[topic] = SensorHealth(
+                    1.0, float(reading[1][WEIGHT]) if reading else 0.0, "degraded", cause=FROZEN
+                )
+            else:
+                sensors[topic] = self._judge(self._tracks[topic], *reading) if reading else SensorHealth()
+        return sensors
 
-    def _judge(self, topic: str, gate: str, reading: NDArray) -> SensorHealth:
+    def sound(self) -> set[str]:
+        """The sensors that have been beyond doubt for a whole window."""
+        return {topic for topic, track in self._tracks.items() if track.sound}
+
+    def _judge(self, track: Track, gate: str, reading: NDArray) -> SensorHealth:
         uncertainty, weight = float(reading[UNCERTAINTY]), float(reading[WEIGHT])
-        self._recent[topic].append(uncertainty)
-        limit = RECOVERED_BELOW if self._degraded[topic] else DEGRADED_ABOVE
-        self._degraded[topic] = statistics.median_low(self._recent[topic]) > limit
-        context, patches = self._contexts[int(reading[CONTEXT])], reading[PATCHES:].reshape(self._patches[gate])
-        return SensorHealth(uncertainty, weight, "degraded" if self._degraded[topic] else "ok", context, patches)
+        track.add(uncertainty)
+        context = self._model.profiles[gate].names[int(reading[CONTEXT])].context
+        return SensorHealth(
+            uncertainty,
+            weight,
+            "degraded" if track.degraded else "ok",
+            context,
+            self._specs[gate].patches_of(reading),
+            UNFAMILIAR if track.unfamiliar else None,
+        )

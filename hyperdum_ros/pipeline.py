@@ -2,14 +2,19 @@
 
 import time
 from dataclasses import replace
+from typing import cast
+
+from numpy.typing import NDArray
 
 from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.detection.task import DetectionTask
 from hyperdum_ros.frame import Frame, Result, SensorHealth
 from hyperdum_ros.health import Health
+from hyperdum_ros.probability.classes import ClassLayer
 from hyperdum_ros.runtime.engines import open_engine
 from hyperdum_ros.runtime.model import Model, open_model
 from hyperdum_ros.sensors.intake import Intake
+from hyperdum_ros.sensors.repeats import Repeats
 from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.settings import Settings
 
@@ -18,28 +23,36 @@ class Pipeline:
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
         settings = settings or Settings()
         self.model = model or open_model(settings.model)
-        self.task = DetectionTask(self.model.card.layout, self.model.scorer, settings.min_score)
+        scorer = self.model.scorer
+        if settings.class_layer != "auto":
+            scorer = replace(scorer, layer=cast(ClassLayer, settings.class_layer))
+        self.task = DetectionTask(self.model.card.layout, scorer, settings.min_score, self.model.usual_returns)
+        self._rehearsal = DetectionTask(
+            self.model.card.layout, scorer, settings.min_score, {}
+        )  # a task remembers scans
         self.engine, self.warning = open_engine(
-            self.model, settings.engine, settings.cpu_threads, lambda: self.task.inputs(probe_frame(cameras=1))
+            self.model, settings.engine, settings.cpu_threads, lambda: self._rehearsal.inputs(probe_frame(cameras=1))
         )
-        self.health = Health(self.model.card)
+        self.repeats, self.health = Repeats(), Health(self.model)
+        self.outputs: dict[str, NDArray] = {}  # the engine's, on the latest usable frame
 
     def process(self, frame: Frame) -> Result:
         if not frame.usable:
             return Result(
                 frame.stamp_ns, frame.frame_id, None, dict.fromkeys([*frame.scans, *frame.images], SensorHealth())
             )
-        outputs = self.engine.run(self.task.inputs(frame))
-        sensors = self.health.update(self.task.readings(frame, outputs))
+        frame, frozen = self.repeats.screen(frame)
+        self.outputs = outputs = self.engine.run(self.task.inputs(frame))
+        sensors = self.health.update(self.task.readings(frame, outputs), frozen)
+        self.task.coverage.learn(self.health.sound())
         return Result(
             frame.stamp_ns, frame.frame_id, frame.published(self.task.decode(frame, outputs, sensors)), sensors
         )
 
-    def warm_up(self, cameras: int) -> None:
-        """Load compiled code and build engines for this many cameras now, not while the first frame waits."""
-        frame = probe_frame(cameras)
-        outputs = self.engine.run(self.task.inputs(frame))
-        self.task.decode(frame, outputs, {})
+    def warm_up(self, cameras: int, lidars: int = 1) -> None:
+        """Load compiled code and build engines for this many sensors now, not while the first frame waits."""
+        frame = probe_frame(cameras, lidars=max(lidars, 1))
+        self._rehearsal.decode(frame, self.engine.run(self._rehearsal.inputs(frame)), {})
 
     def process_messages(self, intake: Intake, moment: Moment) -> tuple[Frame, Result]:
         """Messages in to detections out, timed."""

@@ -7,6 +7,7 @@ from typing import Any
 from hyperdum_ros.errors import InputError
 
 ENGINES = ("auto", "onnxruntime", "tensorrt", "torch")
+CLASS_LAYERS = ("auto", "softmax", "temperature", "ml", "map")
 MAX_DEFAULT_THREADS = 4  # the layers are small, and a vehicle's computer has other work
 
 
@@ -26,6 +27,9 @@ class Settings:
     model: str = _setting("", "A model folder. The shipped one if not given.")
     engine: str = _setting("auto", f"One of {', '.join(ENGINES)}.", choices=ENGINES)
     threads: int = _setting(0, "CPU threads for the network. 0 takes the cores there are, up to 4.", limits=(0, 256))
+    class_layer: str = _setting(
+        "auto", f"One of {', '.join(CLASS_LAYERS)}. auto is the model's better of ml and map.", choices=CLASS_LAYERS
+    )
     min_score: float = _setting(0.05, "Boxes whose scores sum to less are dropped.", limits=(0.0, 1.0), live=True)
 
     def __post_init__(self) -> None:

@@ -52,11 +52,19 @@ def demo_bag(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def pipeline():
+def model():
+    from hyperdum_ros.runtime.model import open_model
+
+    return open_model()
+
+
+@pytest.fixture
+def pipeline(model):
+    """A new one for each test, since it remembers its sensors."""
     from hyperdum_ros.pipeline import Pipeline
     from hyperdum_ros.settings import Settings
 
-    return Pipeline(Settings(engine="onnxruntime"))
+    return Pipeline(Settings(engine="onnxruntime"), model)
 
 
 @pytest.fixture

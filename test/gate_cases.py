@@ -12,14 +12,17 @@ SHAPES = {  # samples, channels, size, patches, contexts, patch dimensions
     "single": (1, 1, (1, 1), (1, 1), 1, 64),
     "many channels": (1, 37, (2, 6), (1, 2), 7, 65),
     "several tiles": (1, 2, (70, 130), (1, 2), 2, 64),
+    "radial": (1, 2, (16, 32), (1, 6), 2, 64),
 }
+CASES = [(name, symptoms) for name in SHAPES for symptoms in (False, True) if symptoms or name != "radial"]
 
 
-def gate_case(name, supported=False):
+def gate_case(name, symptoms=False):
     """A gate and its arguments. The features lie near enough to the prototypes to be neither 0 nor 1 alike."""
     samples, channels, size, patches, contexts, dimensions = SHAPES[name]
+    sharers = 3 if name in ("radial", "even") else 1
     case, random = (
-        Case.random(GateSpec(channels, patches, 500, dimensions), size, contexts),
+        Case.random(GateSpec(channels, patches, 500, dimensions, radial=name == "radial"), size, contexts),
         torch.Generator().manual_seed(1),
     )
     case.gate.gains.copy_(torch.randn(3, channels, generator=random))
@@ -28,8 +31,10 @@ def gate_case(name, supported=False):
     )
     levels = np.array([[-0.2, 2], [-1, 1.5], [-0.5, 3]], np.float32)
     profile = [torch.from_numpy(part) for part in (*case.profile[:2], levels)]
-    if not supported:
+    if not symptoms:
         return case.gate, [features, *profile]
-    support = (torch.rand(samples, 1, *size, generator=random) < 0.6).float()
-    support[:, :, : size[0] // patches[0], : size[1] // patches[1]] = 0
-    return case.gate, [features * support, *profile, support]
+    return case.gate, [
+        features,
+        *profile,
+        0.5 + 0.06 * torch.randn(samples * sharers, channels, *patches, generator=random),
+    ]

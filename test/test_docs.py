@@ -2,6 +2,8 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
+
 from hyperdum_ros.settings import Settings, flag_of
 
 ROOT = Path(__file__).parents[1]
@@ -24,3 +26,13 @@ def test_links_lead_somewhere():
 def test_the_python_example_runs(capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.DOTALL)[1], {})
     assert "SensorHealth(uncertainty=" in capsys.readouterr().out
+
+
+def test_the_class_layers_example_runs():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=600)
+    logits = rng.normal(size=(600, 3)) + 5 * np.eye(3)[labels]
+    names = {"logits": logits, "train_logits": logits[:300], "held_out_logits": logits[300:]}
+    names |= {"train_labels": labels[:300], "held_out_labels": labels[300:]}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/uncertainty.md").read_text(), re.DOTALL)[1], names)
+    assert all(np.mean(names[result].argmax(1) == labels) > 0.95 for result in ("papers", "calibrated"))

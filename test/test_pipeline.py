@@ -8,7 +8,8 @@ from hyperdum_ros.data.simulation import simulate
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.errors import EngineError
 from hyperdum_ros.frame import SensorHealth
-from hyperdum_ros.health import Health
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.settings import Settings
 
 
 def test_it_finds_the_simulated_cars_in_plain_sight(pipeline):
@@ -50,7 +51,8 @@ def test_a_non_finite_output_is_an_error_and_no_empty_road(pipeline, records):
         pipeline.task.decode(frame, outputs, {})
 
 
-def test_one_odd_frame_is_no_fault_and_the_state_does_not_flap(pipeline):
-    health, levels = Health(pipeline.model.card), [0.1, 0.9, 0.1, 0.1, 0.9, 0.9, 0.45, 0.55, 0.45, 0.45, 0.1, 0.1]
-    states = [health.update({"a": ("lidar_gate", np.r_[level, 1, 0, np.zeros(16)])})["a"].state for level in levels]
-    assert states == ["ok"] * 5 + ["degraded"] * 6 + ["ok"]
+@pytest.mark.parametrize("layer", ["softmax", "temperature", "ml", "map"])
+def test_each_class_layer_can_be_chosen_and_only_ml_and_map_say_unknown(model, records, layer):
+    found = Pipeline(Settings(class_layer=layer), model).process(frames_of(records)[0]).detections
+    assert found[0].best[0] in ("car", "truck")
+    assert any(box.scores["unknown"] > 0 for box in found) == (layer in ("ml", "map"))

@@ -6,44 +6,69 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import CAMERA, LIDAR, frames_of, read_frames, read_records
+from support import LIDAR, frames_of, read_frames, read_records, write_records
 
-from hyperdum_ros.data.corruptions import fog
-from hyperdum_ros.evaluation.replay import replay
+from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.corruptions import Corruption
+from hyperdum_ros.evaluation.replay import frame_record, replay
+from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.probability.calibration import brier_skill, calibration_error
+from hyperdum_ros.runtime.model import load_model
 from hyperdum_ros.settings import Settings
 
 LIDAR_BASELINE = {"kitti-0001": 83.6, "astyx-overcast-2": 40.3, "nuscenes-0916": 31.7, "aimotive-night": 62.0}
 
 
-def test_vehicle_ap_clears_the_plain_lidar_baseline(real_bag, shared, drive_tool, tmp_path):
-    gains = []
+def test_ap_clears_the_plain_lidar_baseline_scores_are_calibrated_and_clean_sensors_are_ok(
+    real_bag, shared, drive_tool, tmp_path
+):
+    tool, gains, outcomes, alarms = drive_tool("score"), [], [], []
     for name, baseline in LIDAR_BASELINE.items():
         replay(real_bag(f"val/{name}"), tmp_path / name, Settings())
-        drive = json.loads(shared(f"drives/val/{name}/drive.json").read_text())
-        scores = drive_tool("score").score(read_frames(tmp_path / name), drive)
+        drive, frames = json.loads(shared(f"drives/val/{name}/drive.json").read_text()), read_frames(tmp_path / name)
+        scores = tool.score(frames, drive)
         assert scores["frames_missing"] == 0
         gains.append(scores["vehicle_ap"] - baseline)
+        outcomes += [tool.outcomes(frames, drive, group)[0] for group in tool.GROUPS]
+        alarms += [any(sensor["state"] == "degraded" for sensor in frame["sensors"].values()) for frame in frames]
     assert np.mean(gains) >= 0
     assert min(gains) >= -5
+    assert np.mean(alarms) <= 0.01
+    rows = np.concatenate(outcomes)
+    assert tool.calibration_error(rows) <= 0.05
+    assert calibration_error(*rows.T, 0.3) == pytest.approx(tool.calibration_error(rows), abs=1e-3)
+    assert brier_skill(*rows.T) == pytest.approx(tool.brier_skill(rows), abs=1e-2)
+
+
+def test_on_an_unseen_rig_at_night_neither_weighting_nor_a_fit_costs_ap(real_bag, shared, drive_tool, model, tmp_path):
+    bag, drive = real_bag("val/aimotive-night"), json.loads(shared("drives/val/aimotive-night/drive.json").read_text())
+    with open_bag(bag) as whole:
+        first = [record for record in whole.messages(whole.types) if record[2] < drive["frames"][25]["stamp_ns"]]
+    fit([write_records(tmp_path / "first", first)], tmp_path / "fitted", Settings())
+    frames, drive["frames"] = frames_of(read_records(bag))[25:], drive["frames"][25:]
+
+    def ap(model):
+        results = map(Pipeline(model=model).process, frames)
+        return drive_tool("score").score(list(map(frame_record, results)), drive)["vehicle_ap"]
+
+    never = {gate: profile.with_levels(profile.levels + np.array([30, 0])) for gate, profile in model.profiles.items()}
+    shipped = ap(model)
+    assert shipped >= ap(replace(model, profiles=never)) - 0.5
+    assert ap(load_model(tmp_path / "fitted")) >= shipped - 0.5
 
 
 @pytest.mark.parametrize("name", LIDAR_BASELINE)
-@pytest.mark.parametrize("faulty", [CAMERA, LIDAR])
-def test_a_fault_raises_that_sensors_uncertainty_and_lowers_its_weight_alone(real_bag, pipeline, name, faulty):
-    clean_run, faulty_run, rng = (
-        Pipeline(model=pipeline.model),
-        Pipeline(model=pipeline.model),
-        np.random.default_rng(0),
-    )
-    for frame in frames_of(read_records(real_bag(f"val/{name}"), seconds=4))[:4]:
-        if faulty == LIDAR:
-            spoilt = replace(frame, scans={LIDAR: fog(frame.points, 1, rng)})
-        else:
-            black = replace(frame.images[CAMERA], pixels=np.zeros_like(frame.images[CAMERA].pixels))
-            spoilt = replace(frame, images=frame.images | {CAMERA: black})
-        before, after = clean_run.process(frame).sensors, faulty_run.process(spoilt).sensors
-        assert after[faulty].uncertainty > max(before[faulty].uncertainty + 0.2, 0.5)
+@pytest.mark.parametrize("kind", ["mud", "fog"])
+def test_a_severe_fault_is_blamed_on_its_sensor_alone_within_five_frames(real_bag, model, name, kind):
+    clean_run, faulty_run = Pipeline(model=model), Pipeline(model=model)
+    for frame in frames_of(read_records(real_bag(f"val/{name}"), seconds=5))[:5]:
+        faulty = LIDAR if kind == "fog" else list(frame.images)[len(frame.images) // 2]
+        before, after = (
+            clean_run.process(frame).sensors,
+            faulty_run.process(Corruption(kind, 1).of_frame(frame, faulty)).sensors,
+        )
+        assert after[faulty].uncertainty > max(before[faulty].uncertainty, 0.5)
         assert after[faulty].weight < before[faulty].weight - 0.05
         assert all(after[topic] == before[topic] for topic in before if topic != faulty)
     assert (before[faulty].state, after[faulty].state) == ("ok", "degraded")

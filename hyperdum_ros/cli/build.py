@@ -4,18 +4,19 @@ from typing import Annotated
 
 import typer
 
-from hyperdum_ros.sensors.limits import MAX_CAMERAS
+from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS
 from hyperdum_ros.settings import Settings
 
 
 def build(
     cameras: Annotated[int, typer.Option(min=0, max=MAX_CAMERAS, help="How many the rig has.")],
+    lidars: Annotated[int, typer.Option(min=0, max=MAX_LIDARS, help="How many the rig has.")] = 1,
     model: Annotated[str, typer.Option(help="A model folder. The shipped one if not given.")] = "",
 ) -> None:
     """Build a model's TensorRT engines on this GPU ahead of time, so that the node starts at once."""
     from hyperdum_ros.pipeline import Pipeline
 
-    Pipeline(Settings(model=model, engine="tensorrt")).warm_up(cameras)
+    Pipeline(Settings(model=model, engine="tensorrt")).warm_up(cameras, lidars)
 
     from hyperdum_ros.runtime.tensorrt_build import cache_folder
 

@@ -9,6 +9,7 @@ from hyperdum_ros.cli.build import build
 from hyperdum_ros.cli.demo import demo
 from hyperdum_ros.cli.doctor import doctor
 from hyperdum_ros.cli.export import export
+from hyperdum_ros.cli.fit import fit
 from hyperdum_ros.cli.replay import replay
 from hyperdum_ros.cli.train import train
 from hyperdum_ros.errors import EngineError, InputError
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (replay, demo, doctor, train, export, build, bench):
+for command in (replay, demo, doctor, fit, train, export, build, bench):
     app.command()(command)
 
 

@@ -11,10 +11,11 @@ from rosbags.highlevel import AnyReader
 
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Labels
-from hyperdum_ros.messages.typestore import typestore
+from hyperdum_ros.messages.typestore import DETECTIONS, typestore
 from hyperdum_ros.sensors.intake import OnError
 from hyperdum_ros.sensors.streams import stamp_ns
 
+LABELS = "/labels"
 Record = tuple[str, Any, int]  # topic, message, time of recording
 
 
@@ -23,7 +24,7 @@ class Bag:
         self.path, self._reader = path, reader
         used = [connection for connection in reader.connections if connection.msgcount]
         self.types = {connection.topic: connection.msgtype for connection in used}
-        self.duration_ns = reader.duration
+        self.start_ns, self.duration_ns = reader.start_time, reader.duration
         self.offers = {  # as the recorder saw each topic's publishers
             connection.topic: "reliable"
             if all(qos.reliability.name == "RELIABLE" for qos in offered)
@@ -55,6 +56,17 @@ class Bag:
             yield from self._reader.messages(connections) if connections else ()  # to rosbags, none means all
         except Exception as error:  # each storage format and codec has errors of its own
             raise InputError(f"{self.path} is damaged: {error}") from error
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(file.stat().st_size for file in (self.path.iterdir() if self.path.is_dir() else [self.path]))
+
+    @property
+    def label_topic(self) -> str | None:
+        """/labels, or else its only Detection3DArray topic."""
+        topics = [topic for topic, kind in self.types.items() if kind == DETECTIONS]
+        return LABELS if LABELS in topics else topics[0] if len(topics) == 1 else None
 
     def labels(self, topic: str, frame_id: str) -> dict[int, Labels]:
         """The boxes of a Detection3DArray topic, by stamp."""

@@ -1,49 +1,75 @@
-"""Sensor faults, made up from clean data. Each takes a severity from 0 (none) to 1, and a seeded generator."""
+"""One seeded library of sensor faults, made up from clean data.
 
-from collections.abc import Callable
+A fault takes the data, a severity from 0 to 1 and two generators. `lasting` draws what stays the same while the fault
+lasts, such as where the mud is, and `fresh` what changes with every frame.
+"""
 
-import cv2
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Corruption = Callable[[NDArray, float, Generator], NDArray]
-LIDAR_AT = np.array([0, 0, 1.8], np.float32)  # near enough for any car
+from hyperdum_ros.data import camera_faults as camera
+from hyperdum_ros.data import lidar_faults as lidar
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.frame import Frame
+
+Fault = Callable[[NDArray, float, Generator, Generator], NDArray]
 
 
-def underexpose(pixels: NDArray, severity: float, rng: Generator) -> NDArray:
-    """Severity 1 is black."""
-    return cv2.convertScaleAbs(pixels, alpha=(1 - severity) ** 2)
+def _by_name(*faults: Fault) -> dict[str, Fault]:
+    return {fault.__name__: fault for fault in faults}
 
 
-def overexpose(pixels: NDArray, severity: float, rng: Generator) -> NDArray:
-    return cv2.convertScaleAbs(pixels, alpha=1 + 9 * severity**2, beta=150 * severity**2)
+CAMERA_FAULTS = _by_name(
+    camera.underexposure, camera.overexposure, camera.blur, camera.noise, camera.compression, camera.mud,
+    camera.glare, camera.raindrops,
+)  # fmt: skip
+LIDAR_FAULTS = _by_name(
+    lidar.fog, lidar.jitter, lidar.lost_beams, lidar.blocked_sector, lidar.snow, lidar.crosstalk, lidar.cut_short
+)
+FAULTS = CAMERA_FAULTS | LIDAR_FAULTS
+UNSEEN = ("glare", "raindrops", "snow", "crosstalk", "cut_short")  # kept out of all training and tuning
+SEVERITIES = {"mild": 1 / 3, "middle": 2 / 3, "severe": 1.0}
 
 
-def blur(pixels: NDArray, severity: float, rng: Generator) -> NDArray:
-    return cv2.GaussianBlur(pixels, (0, 0), max(severity * pixels.shape[1] / 80, 0.1))
+@dataclass(frozen=True)
+class Corruption:
+    kind: str
+    severity: float
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind not in FAULTS:
+            raise InputError(f"There is no fault '{self.kind}'; use one of {', '.join(FAULTS)}.")
+        if not 0 < self.severity <= 1:
+            raise InputError(f"A fault's severity is {self.severity}; it must be above 0 and at most 1.")
+
+    def of_pixels(self, pixels: NDArray, moment: int = 0) -> NDArray:
+        return self._apply(pixels, moment)
+
+    def of_points(self, points: NDArray, origin: NDArray, moment: int = 0) -> NDArray:
+        origin = origin.astype(np.float32)
+        return self._apply(points - origin, moment) + origin
+
+    def of_frame(self, frame: Frame, topic: str) -> Frame:
+        """With the sensor on `topic` at fault, if it gave anything."""
+        if image := frame.images.get(topic):
+            spoilt = replace(image, pixels=self.of_pixels(image.pixels, frame.stamp_ns))
+            return replace(frame, images=frame.images | {topic: spoilt})
+        if (scan := frame.scans.get(topic)) is not None:
+            points = self.of_points(scan, frame.origin(topic), frame.stamp_ns)
+            return replace(frame, scans=frame.scans | {topic: points if len(points) else None})
+        return frame
+
+    def _apply(self, data: NDArray, moment: int) -> NDArray:
+        lasting, fresh = np.random.default_rng([self.seed, 0]), np.random.default_rng([self.seed, 1, abs(moment)])
+        return FAULTS[self.kind](data, self.severity, lasting, fresh)
 
 
-def fog(points: NDArray, severity: float, rng: Generator) -> NDArray:
-    """Beams fade by Beer's law, there and back, and some of the lost ones echo from the fog itself.
-
-    Severity 1 is an extinction of 0.05 a metre: a visibility of 60 m.
-    """
-    rays = points - LIDAR_AT
-    range_m = np.maximum(np.linalg.norm(rays, axis=1), 1e-3)
-    lost = rng.random(len(points)) > np.exp(-2 * 0.05 * severity * range_m)
-    echo_m = 1.5 + rng.gamma(2, 2.0, len(points))
-    echoes = lost & (echo_m < range_m) & (rng.random(len(points)) < 0.35)
-    return np.concatenate([points[~lost], LIDAR_AT + rays[echoes] * (echo_m / range_m)[echoes, None]], dtype=np.float32)
-
-
-def jitter(points: NDArray, severity: float, rng: Generator) -> NDArray:
-    return points + rng.normal(0, 0.3 * severity, points.shape).astype(np.float32)
-
-
-CAMERA_FAULTS: dict[str, Corruption] = {"underexposure": underexpose, "overexposure": overexpose, "blur": blur}
-LIDAR_FAULTS: dict[str, Corruption] = {"fog": fog, "jitter": jitter}
-
-
-def random_fault(faults: dict[str, Corruption], data: NDArray, rng: Generator, mildest: float = 0.2) -> NDArray:
-    return list(faults.values())[rng.integers(len(faults))](data, min(rng.uniform(mildest, 1.1), 1), rng)
+def training_fault(faults: Mapping[str, Fault], rng: Generator, mildest: float = 0.2) -> Corruption:
+    """Any kind but the unseen ones."""
+    kinds = [kind for kind in faults if kind not in UNSEEN]
+    return Corruption(kinds[rng.integers(len(kinds))], min(rng.uniform(mildest, 1.05), 1), int(rng.integers(2**31)))

@@ -22,4 +22,5 @@ def simulate(seed: int, frames: int, period_s: float = 0.1, beams: int = 48) -> 
         solids, labels = street.at(time_s)
         image = Image(render(camera, CAMERA.size, solids, time_s * street.EGO_SPEED_MPS, rng), CAMERA)
         stamp_ns = START_NS + round(time_s * 1e3) * 10**6
-        yield Frame(stamp_ns, "base_link", {LIDAR_TOPIC: scan(lidar, solids, rng)}, {CAMERA_TOPIC: image}), labels
+        scans, origins = {LIDAR_TOPIC: scan(lidar, solids, rng)}, {LIDAR_TOPIC: LIDAR_POSITION}
+        yield Frame(stamp_ns, "base_link", {**scans}, {CAMERA_TOPIC: image}, origins=origins), labels

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperdum_ros.detection.places import in_strip
 from hyperdum_ros.detection.strips import view_of
 from hyperdum_ros.frame import Camera, Image
 
@@ -30,12 +31,8 @@ def camera_heatmap(image: Image | None, patches: NDArray | None) -> NDArray:
     if image is None or patches is None:
         return np.tile(TINT, (TILE_HEIGHT, WIDTH, 1))
     across, down = _places(image.camera)
-    row, column = (
-        np.clip(share * size, 0, size - 1).astype(int)
-        for share, size in zip((down, across), patches.shape, strict=True)
-    )
     watched, size = (down >= 0) & (down <= 1), (WIDTH, len(down) * COARSE)
-    tinted = np.where(watched, 0.7 * patches[row, column], 0.5).astype(np.float32)
+    tinted = np.where(watched, 0.7 * in_strip(across, down, patches), 0.5).astype(np.float32)
     tint, share = (
         cv2.resize(layer, size, interpolation=cv2.INTER_NEAREST) for layer in (watched[..., None] * TINT, tinted)
     )

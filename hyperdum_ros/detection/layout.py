@@ -5,6 +5,7 @@ from dataclasses import dataclass
 RASTER_CHANNELS = 16
 HEAD_STRIDE = 2  # raster cells to one cell of the fused map
 STRIP_STRIDE = 8  # strip pixels to one camera feature
+STRIP_PATCH = (32, 48)  # rows and columns of strip pixels that share one uncertainty
 DEPTH_BINS = 24
 
 # The head's channels.
@@ -38,3 +39,7 @@ class Layout:
     def feature_size(self) -> tuple[int, int]:
         """Rows and columns of one camera's features."""
         return self.strip_height // STRIP_STRIDE, self.strip_width // STRIP_STRIDE
+
+    @property
+    def camera_patches(self) -> tuple[int, int]:
+        return self.strip_height // STRIP_PATCH[0], self.strip_width // STRIP_PATCH[1]

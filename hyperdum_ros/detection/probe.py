@@ -1,13 +1,14 @@
 """A made-up frame, on which engines are warmed up and compared."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hyperdum_ros.frame import Camera, Frame, Image
 from hyperdum_ros.rotations import rigid, turn
 from hyperdum_ros.sensors.rig_file import OPTICAL
 
 
-def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384, 192)) -> Frame:
+def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384, 192), lidars: int = 1) -> Frame:
     """Flat ground with car-sized lumps, and cameras in a ring that see coloured blocks."""
     rng = np.random.default_rng(0)
     azimuth, range_m = rng.uniform(0, 2 * np.pi, points), 3 + rng.exponential(12, points)
@@ -23,4 +24,5 @@ def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384
         images[f"/camera_{index}"] = Image(
             blocks[np.arange(size[1]) * 12 // size[1]][:, np.arange(size[0]) * 24 // size[0]].copy(), camera
         )
-    return Frame(0, "base_link", {"/lidar": scan.astype(np.float32)}, images)
+    scans: dict[str, NDArray | None] = {f"/lidar_{i}": scan[i::lidars].astype(np.float32) for i in range(lidars)}
+    return Frame(0, "base_link", scans, images)

@@ -1,41 +1,73 @@
-"""An object's scores: the chance that its box is a hit, times its calibrated ML or MAP class probabilities."""
+"""An object's scores and covariance, from the head's row and the sensors' uncertainty at its place."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.detection.layout import CLASSES, HEAT, LOG_SPREAD
-from hyperdum_ros.probability.calibration import sigmoid
-from hyperdum_ros.probability.layers import Layer, LogitDensities
+from hyperdum_ros.detection.layout import CLASSES, HEAT, LOG_SPREAD, OFFSET
+from hyperdum_ros.probability.calibration import fit_quantile, sigmoid, softmax
+from hyperdum_ros.probability.classes import ClassLayer, ClassLayers
 
-PEOPLE = ("pedestrian", "cyclist")  # hit by centre distance, and all else by overlap
+PEOPLE = ("pedestrian", "cyclist")  # the second group; all other classes are the first
+GROUPS = ("vehicles", "people")
+FEATURES = 15
+SCORE_STEPS = np.linspace(0, 1, 101)
+INSIDE_90 = -2 * np.log(0.1)  # the squared Mahalanobis distance that holds 90% of a 2-D Gaussian
 
 
-def objectness_features(rows: NDArray, classes: Sequence[str]) -> NDArray:
-    """(N, 6): a constant, the heat and the box's own spread; for vehicles, and then for people."""
-    odds = np.exp(rows[:, CLASSES:] - rows[:, CLASSES:].max(1, keepdims=True))
-    person = odds[:, np.isin(classes, PEOPLE)].sum(1, keepdims=True) / odds.sum(1, keepdims=True)
-    features = np.column_stack([np.ones(len(rows)), rows[:, HEAT], rows[:, LOG_SPREAD].mean(1) + 2])
-    return np.column_stack([features * (1 - person), features * person])
+def evidence_of(
+    rows: NDArray, classes: Sequence[str], lidars: Sequence[NDArray], cameras: Sequence[NDArray]
+) -> NDArray:
+    """(N, FEATURES) that tell how good a box is. Heat is the second.
+
+    `lidars` and `cameras` are each sensor's (N,) uncertainties at the boxes, NaN where it does not see one.
+    """
+    chances, heat, spread = softmax(rows[:, CLASSES:]), rows[:, HEAT], rows[:, LOG_SPREAD].mean(1) + 2
+    person, undecided = chances[:, np.isin(classes, PEOPLE)].sum(1), 1 - chances.max(1)
+    lidar, camera = (np.fmin.reduce([np.full(len(rows), np.nan), *part]) for part in (lidars, cameras))
+    blind, filmed, lidar, camera = np.isnan(lidar), ~np.isnan(camera), np.nan_to_num(lidar), np.nan_to_num(camera)
+    return np.column_stack(
+        [
+            *(np.ones(len(rows)), heat, spread, undecided, np.hypot(*rows[:, OFFSET].T) / 50),
+            *(person, person * heat, person * spread),
+            *(lidar, lidar * heat, lidar * spread, blind, blind * heat, filmed, camera),
+        ]
+    )
+
+
+def group_scores(scores: NDArray, classes: Sequence[str]) -> tuple[NDArray, NDArray]:
+    """For (N, K + 1) scores: the group that holds more of them, 0 for vehicles and 1 for people, and how much."""
+    people = np.isin(classes, PEOPLE)
+    sums = np.c_[scores[:, :-1] @ ~people, scores[:, :-1] @ people]
+    return sums.argmax(1), sums.max(1)
+
+
+def fit_widening(evidence: NDArray, squared_errors: NDArray, firmness: float) -> NDArray:
+    """Coefficients for the log of the factor on the covariances, with which their 90% ellipses hold 90%."""
+    near = ~np.isnan(squared_errors)
+    return fit_quantile(evidence[near], np.log(squared_errors[near] / INSIDE_90 + 1e-9), 0.9, firmness)
 
 
 @dataclass(frozen=True)
 class Scorer:
-    layer: Layer
-    smoothing: float
-    densities: LogitDensities
-    class_map: NDArray  # (2, M) knots from a class's score to how often that class was right
-    objectness: NDArray  # (6,) logistic coefficients
+    layer: ClassLayer
+    layers: ClassLayers
+    objectness: NDArray  # (FEATURES,) logistic coefficients for the chance that a box is a hit
+    widening: NDArray  # (FEATURES,) for the log of the factor on the head's own covariance
+    # What a rig's labels have made of each group's score, at SCORE_STEPS
+    score_maps: NDArray = field(default_factory=lambda: np.stack([SCORE_STEPS] * 2))
 
-    def class_probabilities(self, logits: NDArray) -> NDArray:
-        """(N, K + 1), summing to 1. What no class earns goes to the last column: unknown."""
-        earned = self.densities.earned_scores(logits, self.layer, self.smoothing)
-        known = np.interp(earned, *self.class_map) * (earned > 0)
-        known /= np.maximum(known.sum(1, keepdims=True), 1)
-        return np.column_stack([known, np.maximum(1 - known.sum(1), 0)])
+    def scores(self, rows: NDArray, evidence: NDArray, classes: Sequence[str]) -> NDArray:
+        """(N, K + 1): the chance of a hit, times the class probabilities. The last column is for no class."""
+        scores = sigmoid(evidence @ self.objectness)[:, None] * self.layers.probabilities(rows[:, CLASSES:], self.layer)
+        group, before = group_scores(scores, classes)
+        after = np.choose(group, [np.interp(before, SCORE_STEPS, values) for values in self.score_maps])
+        own = np.c_[np.isin(classes, PEOPLE) == group[:, None], np.zeros(len(rows), bool)]
+        ratio = np.where(before > 0, after / np.maximum(before, 1e-30), 1)
+        room = (1 - after) / np.maximum(scores.sum(1) - before, 1e-9)
+        return scores * np.where(own, ratio[:, None], np.minimum(np.minimum(ratio, room), 1)[:, None])
 
-    def scores(self, rows: NDArray, classes: Sequence[str]) -> NDArray:
-        real = sigmoid(objectness_features(rows, classes) @ self.objectness)
-        return real[:, None] * self.class_probabilities(rows[:, CLASSES:])
+    def covariance_factors(self, evidence: NDArray) -> NDArray:
+        return np.exp(np.clip(evidence @ self.widening, -5, 5))

@@ -42,6 +42,7 @@ class History:
         self.uncertainty: dict[str, array[float]] = defaultdict(lambda: array("f"))
         self.weight: dict[str, array[float]] = defaultdict(lambda: array("f"))
         self.states: dict[str, list[str]] = defaultdict(list)
+        self.causes: Counter[tuple[str, str]] = Counter()  # frames, by topic and cause
         self.boxes: Counter[str] = Counter()
         self.snapshots: list[Snapshot] = []
         self.usable_frames = 0
@@ -68,6 +69,11 @@ class History:
             self.uncertainty[topic].append(health.uncertainty)
             self.weight[topic].append(health.weight)
             self.states[topic].append(health.state)
+            if health.cause:
+                self.causes[topic, health.cause] += 1
+
+    def warnings(self) -> list[str]:
+        return [f"{topic}, in {count} frames: {cause}." for (topic, cause), count in self.causes.items()]
 
     def episodes(self, topic: str) -> list[dict[str, Any]]:
         """The stretches in which a sensor was not ok."""

@@ -29,17 +29,18 @@ def replay(path: Path, out: Path, settings: Settings) -> dict[str, Any]:
         layout = pipeline.model.card.layout
         recording = Recording(bag, settings, layout.strip_width)
         history = History(recording.expected_frames, len(recording.rig.cameras), layout.range_m)
-        pipeline.warm_up(len(recording.rig.cameras))
+        pipeline.warm_up(len(recording.rig.cameras), len(recording.rig.lidars))
         with staged(out) as folder:
             _detect(recording, pipeline, history, folder)
             if not history.usable_frames:
                 raise InputError(f"No usable sensor in {path}. {' '.join(recording.problems())}")
+            notes = [*recording.intake.notes(), *recording.problems(), *history.warnings()]
             summary = {
                 SIGNATURE: FORMAT,
                 "bag": path.resolve().name,
                 "model": pipeline.model.folder.resolve().name,
                 "engine": pipeline.engine.name,
-                "warnings": [*filter(None, [pipeline.warning]), *recording.intake.notes(), *recording.problems()],
+                "warnings": [*filter(None, [pipeline.warning]), *notes],
                 **history.summary(),
             }
             (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
@@ -78,7 +79,7 @@ def frame_record(result: Result) -> dict[str, Any]:
             for detection in result.detections or []
         ],
         "sensors": {
-            topic: _rounded({"uncertainty": h.uncertainty, "weight": h.weight, "state": h.state, "context": h.context})
+            topic: _rounded({key: value for key, value in vars(h).items() if key != "patches"})
             for topic, h in result.sensors.items()
         },
     }

@@ -1,21 +1,14 @@
 """HyperDUM's uncertainty module and weighting, in PyTorch: the source of the ONNX gate, and the kernel's oracle."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from hyperdum_ros.hdc.projection import Projection
-from hyperdum_ros.hdc.spec import HALF_TRUST_CELLS, KNOT_RANGE, KNOTS, SIMILARITY_FLOOR, GateSpec
+from hyperdum_ros.hdc.spec import KNOT_RANGE, KNOTS, LEAST_SURPRISE, PATCH_POWER, SIMILARITY_FLOOR, GateSpec
 
 LARGEST = 1e30  # anything beyond is taken for an overflow
-
-
-class Pooled(NamedTuple):
-    channels: Tensor  # (N, C) averages over the map
-    patches: Tensor  # (N, P, C) averages over each patch
-    trust: Tensor  # (N, P) from 0, for a patch with no support, towards 1
 
 
 class Surprise(NamedTuple):
@@ -25,6 +18,7 @@ class Surprise(NamedTuple):
     channels: Tensor  # (N, C)
     patches: Tensor  # (N, P)
     context: Tensor  # (N, 1) index
+    places: Tensor  # (N, C)
 
 
 class Gate(nn.Module):
@@ -32,6 +26,7 @@ class Gate(nn.Module):
     deviation: Tensor
     frequencies: Tensor
     phases: Tensor
+    regions: Tensor
 
     def __init__(self, spec: GateSpec) -> None:
         super().__init__()
@@ -40,56 +35,61 @@ class Gate(nn.Module):
         self.register_buffer("deviation", torch.ones(spec.channels))
         self.register_buffer("frequencies", torch.zeros(spec.channels, spec.patch_dimensions))
         self.register_buffer("phases", torch.zeros(spec.patch_dimensions))
+        self.register_buffer("regions", torch.tensor(spec.regions, dtype=torch.int32), persistent=False)
         # How much each channel gives way to the sensor's, its own and a patch's uncertainty. Zero is weight 1.
         self.gains = nn.Parameter(torch.zeros(3, spec.channels))
 
     def adopt(self, projection: Projection) -> "Gate":
-        for name, buffer in self.named_buffers():
-            buffer.copy_(torch.from_numpy(getattr(projection, name)))
+        for name in ("mean", "deviation", "frequencies", "phases"):
+            self.get_buffer(name).copy_(torch.from_numpy(getattr(projection, name)))
         return self
 
     def forward(
-        self, features: Tensor, table: Tensor, prototypes: Tensor, levels: Tensor, support: Tensor | None = None
+        self, features: Tensor, table: Tensor, prototypes: Tensor, levels: Tensor, symptoms: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """(N, C, H, W) features to the weighted features and an (N, 3 + P) reading.
+        """(N, C, H, W) features to the weighted features and an (N, 3 + P + C) reading.
 
-        Features must be zero wherever the (N, 1, H, W) `support` is. Those cells are no evidence, for or against.
+        (N, C, patch rows, patch columns) `symptoms`, if given, are what the patch branch judges. There may be several
+        to each map, as for lidars that share one: each gets a reading, and the lowest weight applies.
         """
-        weighted, reading = self.on_bands(self.bands(features), table, prototypes, levels, support)
+        weighted, reading = self.on_bands(self.bands(features), table, prototypes, levels, symptoms)
         return weighted.reshape(features.shape), reading
 
     def bands(self, maps: Tensor) -> Tensor:
-        """(N, C, H, W) as (N, C, patch rows, H / patch rows, W): the same memory."""
-        (channels, height, width), rows = _sizes(maps), self.spec.patches[0]
+        """(N, C, H, W) as (N, C, tile rows, H / tile rows, W): the same memory."""
+        (channels, height, width), rows = _sizes(maps), self.spec.tiles[0]
         return maps.reshape(-1, channels, rows, height // rows, width)
 
     def on_bands(
-        self, bands: Tensor, table: Tensor, prototypes: Tensor, levels: Tensor, support: Tensor | None = None
+        self, bands: Tensor, table: Tensor, prototypes: Tensor, levels: Tensor, symptoms: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The exported form. With no reshape after the product, an engine can scale the features in place."""
-        pooled = self.pool(bands, support)
-        weights, reading = self.weigh(self.surprise(pooled, table, prototypes), pooled.trust, levels)
-        (channels, rows, _, width), columns = _sizes(bands), self.spec.patches[1]
+        (channels, rows, _, width), columns = _sizes(bands), self.spec.tiles[1]
+        patches = self.pool(bands)
+        averages = patches.mean(2)
+        if symptoms is not None:
+            patches = symptoms.float().reshape(-1, channels, self.spec.patch_count)
+            sharers = torch.zeros_like(patches[:, :, 0]).reshape(bands.shape[0], -1, channels)
+            averages = (averages[:, None] + sharers).reshape(-1, channels)
+        weights, reading = self.weigh(self.surprise(averages, patches, table, prototypes), levels)
+        if symptoms is not None:
+            weights = weights.reshape(bands.shape[0], -1, channels, self.spec.patch_count).amin(1)
+        if self.spec.radial:
+            weights = weights.index_select(2, self.regions)
         spread = weights.reshape(-1, 1) * torch.ones(width // columns, device=weights.device)
         return bands * spread.reshape(-1, channels, rows, 1, width).to(bands.dtype), reading
 
-    def pool(self, bands: Tensor, support: Tensor | None = None) -> Pooled:
-        """One pass over the features serves both branches."""
-        sums = self._patch_sums(bands)
-        if support is None:
-            patches = sums / (math.prod(_sizes(bands)[2:]) // self.spec.patches[1])
-            return Pooled(patches.mean(2), patches.transpose(1, 2), torch.ones_like(sums[:, 0]))
-        cells = self._patch_sums(self.bands(support))
-        channels, patches = sums.sum(2) / cells.sum(2).clamp(min=1), sums / cells.clamp(min=1)
-        return Pooled(channels, patches.transpose(1, 2), (cells / (cells + HALF_TRUST_CELLS))[:, 0])
+    def pool(self, bands: Tensor) -> Tensor:
+        """(N, C, tiles) averages. One pass over the features serves both branches."""
+        (channels, rows, height, width), columns = _sizes(bands), self.spec.tiles[1]
+        lines = bands.sum(3, dtype=torch.float32).reshape(-1, channels, rows * columns, width // columns)
+        return lines.sum(3) / (height * width // columns)
 
-    def _patch_sums(self, bands: Tensor) -> Tensor:
-        (channels, *_, width), lines = _sizes(bands), bands.sum(3, dtype=torch.float32)
-        return lines.reshape(-1, channels, self.spec.patch_count, width // self.spec.patches[1]).sum(3)
+    def similarities(self, place: Tensor, pooled: Tensor, table: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
+        """Cosines with each prototype, of (N, C) places and (N, C, P) patches: (N, C, L) and (N, P, L).
 
-    def similarities(self, pooled: Pooled, table: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
-        """Cosines with each context's prototypes: (N, C, L) and (N, P, L). What is not finite resembles nothing."""
-        place = ((pooled.channels - self.mean) / self.deviation + KNOT_RANGE) * ((KNOTS - 1) / (2 * KNOT_RANGE))
+        What is not finite resembles nothing.
+        """
         inside = (place >= 0) & (place < KNOTS - 1)
         place = torch.where(inside, place, 0)
         knot = place.floor()
@@ -98,35 +98,37 @@ class Gate(nn.Module):
         below, above = nn.functional.embedding(index, entries), nn.functional.embedding(index + 1, entries)
         channels = (below + (above - below) * (place - knot)[..., None]) * inside[..., None]
 
-        finite = pooled.patches.abs().sum(2, keepdim=True) < LARGEST
-        hypervectors = (torch.where(finite, pooled.patches, 0) @ self.frequencies + self.phases).cos()[:, :, None]
-        dots = (prototypes @ hypervectors.transpose(2, 3))[..., 0]
-        return channels, dots * finite / (hypervectors * hypervectors).sum(3).sqrt()
+        patches = pooled.permute(2, 0, 1)  # by patch first, so that each prototype is read once for all samples
+        finite = patches.abs().sum(2, keepdim=True) < LARGEST
+        hypervectors = (torch.where(finite, patches, 0) @ self.frequencies + self.phases).cos()
+        dots = hypervectors @ prototypes.transpose(1, 2)
+        return channels, (dots * finite / (hypervectors * hypervectors).sum(2, keepdim=True).sqrt()).transpose(0, 1)
 
-    def surprise(self, pooled: Pooled, table: Tensor, prototypes: Tensor) -> Surprise:
+    def places(self, averages: Tensor) -> Tensor:
+        """Among the table's knots."""
+        return ((averages - self.mean) / self.deviation + KNOT_RANGE) * ((KNOTS - 1) / (2 * KNOT_RANGE))
+
+    def surprise(self, averages: Tensor, pooled: Tensor, table: Tensor, prototypes: Tensor) -> Surprise:
+        place = self.places(averages)
         channels, patches = (
-            -similarity.clamp(SIMILARITY_FLOOR, 0.999).log()
-            for similarity in self.similarities(pooled, table, prototypes)
+            LEAST_SURPRISE - similarity.clamp(SIMILARITY_FLOOR, 1).log()
+            for similarity in self.similarities(place, pooled, table, prototypes)
         )
         context = channels.mean(1).argmin(1, keepdim=True)  # not by patches, which are tuned to faults
         channels, patches = channels.amin(2), patches.amin(2)
-        sensor = channels.mean(1) + _average(patches, pooled.trust)
-        return Surprise(sensor[:, None], channels, patches, context)
+        sensor = patches.pow(PATCH_POWER).mean(1, keepdim=True).pow(1 / PATCH_POWER)
+        return Surprise(
+            sensor, channels, patches, context, (torch.where(place > 0, place, 0) / (KNOTS - 1)).clamp(max=1)
+        )
 
-    def weigh(self, surprise: Surprise, trust: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    def weigh(self, surprise: Surprise, levels: Tensor) -> tuple[Tensor, Tensor]:
         """(N, C, P) weights, which can only fall as uncertainty rises, and the reading."""
         sensor, channels, patches = (((surprise[i].log() - levels[i, 0]) * levels[i, 1]).sigmoid() for i in range(3))
-        patches = sensor + trust * (patches - sensor)
         gains = torch.where(self.gains >= 0, self.gains, -self.gains)  # abs, but with a gradient at the start
-        whole = gains[0] * sensor * sensor + gains[1] * channels * channels
+        whole = (gains[0] + gains[1] * channels) * (sensor * sensor)  # an odd channel of a sound sensor costs nothing
         weights = (-whole[..., None] - gains[2, :, None] * (patches * patches)[:, None]).exp()
-        weight = _average(weights.mean(1), trust)[:, None]
-        return weights, torch.cat([sensor, weight, surprise.context.to(sensor.dtype), patches], 1)
-
-
-def _average(values: Tensor, trust: Tensor) -> Tensor:
-    """Over patches, by trust. With no trust anywhere, all count alike."""
-    return (values * (trust + 1e-6)).sum(1) / (trust + 1e-6).sum(1)
+        weight = weights.flatten(1).mean(1, keepdim=True)
+        return weights, torch.cat([sensor, weight, surprise.context.to(sensor.dtype), patches, surprise.places], 1)
 
 
 def _sizes(tensor: Tensor) -> list[int]:

@@ -10,7 +10,7 @@ from hyperdum_ros.hdc.spec import KNOT_RANGE, KNOTS, GateSpec
 
 CHANNEL_BANDWIDTH = 2.0  # standard deviations
 PATCH_BANDWIDTH = 0.75  # root-mean-square whitened distances
-UNSHOWN_SHARE = 0.01  # of the most stretched direction's variance
+FAULT_BANDWIDTH = 0.67  # typical faults' distances, where faults are shown
 SHRINKAGE = 0.02  # keeps whitening from blowing up directions in which the training data hardly varied
 
 
@@ -43,22 +43,36 @@ class Projection:
 
     @classmethod
     def fit(
-        cls, spec: GateSpec, channels: NDArray, patches: NDArray, faulty: NDArray | None = None, seed: int = 0
+        cls,
+        spec: GateSpec,
+        channels: NDArray,
+        patches: NDArray,
+        faulty: NDArray | None = None,
+        directions: NDArray | None = None,
+        seed: int = 0,
     ) -> "Projection":
-        """From (N, C) whole-map averages and (M, C) patch averages of clean features.
+        """From (N, C) whole-map and (N, P, C) patch averages of clean features.
 
         (F, C) `faulty` patch averages, if given, show which directions matter: those are stretched after whitening.
+        (C, K) `directions` that were learned to tell the two apart then count for as much again.
         """
-        rng = np.random.default_rng([seed, 0])
+        rng, patches = np.random.default_rng([seed, 0]), patches.reshape(-1, spec.channels)
         knots = channel_hypervectors(np.linspace(-KNOT_RANGE, KNOT_RANGE, KNOTS), spec.channel_dimensions, seed)
         centre, metric = patches.mean(0), _whitening(patches)
-        if faulty is not None and len(faulty):
-            metric = metric @ _stretch((faulty - centre) @ metric)
         bandwidth = PATCH_BANDWIDTH * np.sqrt(2 * ((patches - centre) @ metric).var(0).sum() + 1e-6)
-        frequencies = metric @ orthogonal_frequencies(spec.channels, spec.patch_dimensions, rng) / bandwidth
+        if faulty is not None and len(faulty):
+            faults = faulty - centre
+            metrics = [metric @ _stretch(faults @ metric), *([] if directions is None else [directions])]
+            metric = np.hstack([part / _typical_length(faults @ part) for part in metrics])
+            bandwidth = FAULT_BANDWIDTH * _typical_length(faults @ metric)
+        frequencies = metric @ orthogonal_frequencies(metric.shape[1], spec.patch_dimensions, rng) / bandwidth
         phases = (rng.uniform(0, 2 * np.pi, spec.patch_dimensions) - centre @ frequencies) % (2 * np.pi)
         parts = channels.mean(0), _deviation(channels), knots @ knots.T / spec.channel_dimensions, frequencies, phases
         return cls(*(part.astype(np.float32) for part in parts))
+
+    def places(self, channels: NDArray) -> NDArray:
+        """(..., C) averages as places among the knots."""
+        return ((channels - self.mean) / self.deviation + KNOT_RANGE) * (KNOTS - 1) / (2 * KNOT_RANGE)
 
     def patch_hypervectors(self, pooled: NDArray) -> NDArray:
         """(..., C) to (..., d)."""
@@ -78,7 +92,10 @@ def _whitening(values: NDArray) -> NDArray:
 
 
 def _stretch(whitened_faults: NDArray) -> NDArray:
-    """Each fault counts alike however gross it is, and every direction keeps a share for faults that were not shown."""
-    directions = whitened_faults / (np.linalg.norm(whitened_faults, axis=1, keepdims=True) + 1e-6)
-    shares, axes = np.linalg.eigh(directions.T @ directions)
-    return axes * np.sqrt((shares / shares.max()) ** 2 + UNSHOWN_SHARE)
+    """Faults vary at least as clean features do, so every direction keeps a share for kinds that were not shown."""
+    variances, axes = np.linalg.eigh(whitened_faults.T @ whitened_faults / len(whitened_faults))
+    return axes * np.maximum(variances, 1) ** 0.75
+
+
+def _typical_length(vectors: NDArray) -> float:
+    return float(np.median(np.linalg.norm(vectors, axis=1))) + 1e-6

@@ -1,103 +1,115 @@
-"""The last stage: ML and MAP layers from the training frames, calibrated on frames that were kept out of training."""
+"""The last stage: class layers from the training frames; scores and covariances from frames kept out of training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, random_fault
-from hyperdum_ros.detection.boxes import footprint_iou
-from hyperdum_ros.detection.layout import CLASSES, Layout
-from hyperdum_ros.detection.peaks import boxes_of, find_objects
-from hyperdum_ros.detection.scoring import PEOPLE, Scorer, objectness_features
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, training_fault
+from hyperdum_ros.detection.layout import CLASSES, HEAD_STRIDE, Layout
+from hyperdum_ros.detection.matching import JUDGED_WITHIN_M, OTHER, groups_of, match, squared_errors
+from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
+from hyperdum_ros.detection.places import camera_at, lidar_at
+from hyperdum_ros.detection.scoring import FEATURES, Scorer, evidence_of, fit_widening
 from hyperdum_ros.detection.sources import Raster
+from hyperdum_ros.detection.sweeps import SECTORS, make_sweep
 from hyperdum_ros.detection.task import rig_table
-from hyperdum_ros.learning.examples import OTHER, Example
+from hyperdum_ros.hdc.spec import sector_map
+from hyperdum_ros.learning import augment
+from hyperdum_ros.learning.conditions import at_night
+from hyperdum_ros.learning.examples import SIMULATED, Example
+from hyperdum_ros.learning.recipe import Recipe
 from hyperdum_ros.learning.weighting_stage import GatedDetector
-from hyperdum_ros.probability.calibration import fit_logistic, fit_monotone
-from hyperdum_ros.probability.layers import Layer, LogitDensities
+from hyperdum_ros.probability.calibration import fit_logistic
+from hyperdum_ros.probability.classes import ClassLayers, Labelled, brier_score
+from hyperdum_ros.probability.layers import Layer
 
-HIT_IOU, HIT_DISTANCE_M = 0.5, 1.0
-MAX_FRAMES = 400  # for the histograms
-NO_LABEL = -2
-HEAT_AS_IT_IS = np.array([0, 1, 0, 0, 1, 0], float)  # the objectness when there is nothing to calibrate on
-LAYERS: tuple[Layer, ...] = ("ml", "map")
-SMOOTHINGS = (1e-2, 1e-3, 1e-4)
+MAX_FRAMES = 400  # trained ones for the histograms, and as many held-out ones
+HEAT_AS_IT_IS = np.eye(FEATURES)[1]  # the objectness when there is nothing to calibrate on
+FIRMNESS = 5.0  # each object comes several times over
+Trial = tuple[Example, NDArray | None]  # with its lidar's usual returns
 
 
-@dataclass(frozen=True)
-class Outcomes:
+class Outcomes(NamedTuple):
     rows: NDArray  # (N, channels) objects that the network found
-    hit: NDArray  # (N,) whether each box counts as right
-    kind: NDArray  # (N,) the class of the label that it hit, OTHER, or NO_LABEL
+    evidence: NDArray  # (N, FEATURES)
+    kind: NDArray  # (N,) the class of the label that each hit: one past the last for no class, and -1 for no label
+    squared_error: NDArray  # (N,) of its centre, by the head's own covariance
 
-
-def match(boxes: NDArray, example: Example, classes: Sequence[str]) -> NDArray:
-    """For boxes in order of confidence, the class of the label that each hits. A label is hit once."""
-    kinds, free = np.full(len(boxes), NO_LABEL), np.ones(len(example.boxes), bool)
-    for index, box in enumerate(boxes):
-        distances = np.hypot(*(example.boxes[:, :2] - box[:2]).T)
-        for label in sorted(np.flatnonzero(free & (distances < box[3])), key=distances.__getitem__):
-            kind = example.classes[label]
-            by_distance = kind == OTHER or classes[kind] in PEOPLE
-            if (
-                distances[label] <= HIT_DISTANCE_M
-                if by_distance
-                else footprint_iou(box, example.boxes[label]) >= HIT_IOU
-            ):
-                kinds[index], free[label] = kind, False
-                break
-    return kinds
+    @property
+    def hits(self) -> Labelled:
+        return self.rows[self.kind >= 0, CLASSES:], self.kind[self.kind >= 0]
 
 
 @torch.no_grad()
-def outcomes(network: GatedDetector, examples: Sequence[Example], layout: Layout, title: str) -> Outcomes:
-    device, found, kinds = network.detector.head.out.weight.device, [], []
-    for example in tqdm(examples, title, unit="frame", mininterval=2):
-        strips = [strip for strip, _ in example.strips] or [
-            np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)
-        ]
-        table = rig_table(tuple(view for _, view in example.strips), layout)
-        arrays = Raster(example.points, layout).on_host(), np.stack(strips), table
-        raster, images, lift = (torch.tensor(array, device=device) for array in arrays)
-        lidar, camera, _ = network.weighted(raster, images)
-        found.append(find_objects(network.detector.head(lidar, camera, lift)[0].cpu().numpy(), layout))
-        kinds.append(match(boxes_of(found[-1]), example, layout.classes))
-    kind = np.concatenate(kinds)
-    return Outcomes(np.concatenate(found), kind > OTHER, kind)
+def outcomes(network: GatedDetector, trials: Iterable[Trial], layout: Layout, title: str) -> Outcomes:
+    device, parts = network.detector.head.out.weight.device, []
+    lidar_spec, camera_spec = (network.gate(name).spec for name in ("lidar_gate", "camera_gate"))
+    blank = np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)
+    for example, usual in tqdm(trials, title, unit="frame", mininterval=2):
+        views = tuple(view for _, view in example.strips)
+        batch = {
+            "raster": Raster(example.points, layout).on_host(),
+            "sweeps": make_sweep(example.points, example.origin, usual)[0][None],
+            "sectors": sector_map(layout.cells // HEAD_STRIDE, SECTORS)[None],
+            "strips": np.stack([strip for strip, _ in example.strips] or [blank]),
+            "table": rig_table(views, layout),
+        }
+        outputs = network({name: torch.tensor(array, device=device) for name, array in batch.items()})
+        head, lidar, cameras = (output.numpy(force=True) for output in outputs)
+        rows = find_objects(head[0], layout)
+        boxes = boxes_of(rows)
+        judged = (np.hypot(*boxes[:, :2].T) < JUDGED_WITHIN_M) & ~is_own_body(boxes)
+        rows, boxes, groups = rows[judged], boxes[judged], groups_of(example.classes, layout.classes)
+        doubts = (
+            [lidar_at(boxes[:, :3], example.origin, lidar_spec.patches_of(lidar[0]))] * bool(len(example.points)),
+            [
+                camera_at(boxes[:, :3], view, camera_spec.patches_of(reading))
+                for view, reading in zip(views, cameras, strict=False)
+            ],
+        )
+        evidence = evidence_of(rows, layout.classes, *doubts)
+        kinds = np.r_[np.where(example.classes == OTHER, len(layout.classes), example.classes), -1]
+        errors = squared_errors(boxes, covariances_of(rows, boxes[:, 6]), example.boxes, groups)
+        parts.append((rows, evidence, kinds[match(boxes, example.boxes, groups)], errors))
+    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def trials_of(example: Example, rng: Generator) -> Iterator[Trial]:
+    """The frame as it is, on other rigs and at night, and with each sensor faulty or missing."""
+    usual = make_sweep(example.points, example.origin)[1]
+    yield example, usual
+    for night in (False, True):
+        points = augment.other_lidar(example.points, rng) + np.array([0, 0, rng.normal(0, 0.15)], np.float32)
+        strips = [(augment.recolour(strip, rng), view) for strip, view in example.strips]
+        strips = [(at_night(strip, rng) if night else strip, view) for strip, view in strips]
+        yield replace(example, points=points, strips=strips), None
+    for _ in range(3):
+        yield (
+            replace(example, points=training_fault(LIDAR_FAULTS, rng).of_points(example.points, example.origin)),
+            usual,
+        )
+    if example.strips:
+        fault = training_fault(CAMERA_FAULTS, rng)
+        yield replace(example, strips=[(fault.of_pixels(strip), view) for strip, view in example.strips]), usual
+        yield replace(example, strips=[]) if rng.random() < 0.5 else replace(example, points=example.points[:0]), None
 
 
 def calibrate(
-    network: GatedDetector, trained: Sequence[Example], held_out: Sequence[Example], layout: Layout
+    network: GatedDetector, trained: Sequence[Example], held_out: Sequence[Example], recipe: Recipe
 ) -> Scorer:
-    rng = np.random.default_rng(0)
-    faulty = [
-        replace(example, points=random_fault(LIDAR_FAULTS, example.points, rng))
-        if index % 2
-        else replace(
-            example, strips=[(random_fault(CAMERA_FAULTS, strip, rng), view) for strip, view in example.strips]
-        )
-        for index, example in enumerate(held_out[::2])
-    ]
-    seen = outcomes(network.eval(), trained[:: len(trained) // MAX_FRAMES + 1], layout, "class layers")
-    unseen = outcomes(network, [*held_out, *faulty], layout, "calibration")
-    densities = LogitDensities.fit(seen.rows[seen.hit, CLASSES:], seen.kind[seen.hit])
-    objectness = fit_logistic(objectness_features(unseen.rows, layout.classes), unseen.hit, HEAT_AS_IT_IS)
-
-    labelled = unseen.kind != NO_LABEL
-    logits, truth = unseen.rows[labelled, CLASSES:], unseen.kind[labelled, None] == np.arange(len(layout.classes))
-
-    def scorer(layer: Layer, smoothing: float) -> Scorer:
-        scores = densities.earned_scores(logits, layer, smoothing)
-        # One made-up pair at each end keeps the map sane on very little data.
-        knots = fit_monotone(np.r_[0, scores.ravel(), 1], np.r_[0, truth.ravel(), 1])
-        return Scorer(layer, smoothing, densities, knots, objectness)
-
-    def brier(candidate: Scorer) -> float:
-        return float(np.square(candidate.class_probabilities(logits)[:, :-1] - truth).sum())
-
-    return min((scorer(*choice) for choice in product(LAYERS, SMOOTHINGS)), key=brier)
+    trained = [example for example in trained if example.source != SIMULATED]
+    rng, (trained, held_out) = np.random.default_rng(0), (p[:: len(p) // MAX_FRAMES + 1] for p in (trained, held_out))
+    seen = outcomes(network.eval(), ((example, None) for example in trained), recipe.layout, "class layers")
+    unseen = outcomes(
+        network, (t for example in held_out for t in trials_of(example, rng)), recipe.layout, "calibration"
+    )
+    layers, (logits, labels) = ClassLayers.fit(seen.hits, unseen.hits, recipe.bins, recipe.smoothing), unseen.hits
+    layer = min(get_args(Layer), key=lambda layer: brier_score(layers.probabilities(logits, layer), labels))
+    objectness = fit_logistic(unseen.evidence, unseen.kind >= 0, HEAT_AS_IT_IS, FIRMNESS)
+    return Scorer(layer, layers, objectness, fit_widening(unseen.evidence, unseen.squared_error, FIRMNESS))

@@ -10,16 +10,20 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, random_fault
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, training_fault
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.detection.layout import HEAD_STRIDE, Layout
 from hyperdum_ros.detection.lift import lift_table
+from hyperdum_ros.detection.matching import OTHER
 from hyperdum_ros.detection.raster import cell_centres, rasterise
-from hyperdum_ros.detection.sources import Raster
+from hyperdum_ros.detection.scoring import PEOPLE
 from hyperdum_ros.detection.strips import View
+from hyperdum_ros.detection.sweeps import SECTORS, make_sweep
+from hyperdum_ros.hdc.spec import sector_of
 from hyperdum_ros.learning import augment
-from hyperdum_ros.learning.examples import OTHER, SIMULATED, Example
-from hyperdum_ros.learning.pasting import ObjectBank
+from hyperdum_ros.learning.conditions import at_night
+from hyperdum_ros.learning.examples import SIMULATED, Example
+from hyperdum_ros.learning.pasting import ObjectBank, cutouts, oddments
 from hyperdum_ros.learning.targets import IGNORED, box_targets, camera_targets
 
 BATCH, CROP_CELLS = 12, 80
@@ -40,7 +44,10 @@ class Crops:
     def __init__(self, examples: Sequence[Example], layout: Layout) -> None:
         self.examples, self.layout = examples, layout
         simulated = np.array([example.source == SIMULATED for example in examples])
-        self._bank = ObjectBank([example for example in examples if example.source != SIMULATED])
+        objects = cutouts([example for example in examples if example.source != SIMULATED])
+        self._bank = ObjectBank([one for one in objects if one[2] != OTHER])
+        self._people = ObjectBank([one for one in objects if one[2] != OTHER and layout.classes[one[2]] in PEOPLE])
+        self._oddments = ObjectBank(oddments(objects, layout.classes))
         # A long drive repeats itself, and a busy frame has more to teach.
         lengths = Counter(example.source for example in examples)
         odds = np.sqrt([(1 + len(example.boxes)) / max(lengths[example.source], 60) for example in examples])
@@ -55,14 +62,10 @@ class Crops:
         return {name: tensor.to(device) for name, tensor in collate(crops, self.layout).items()}
 
     def crop(self, example: Example, rng: Generator, gated: bool = False) -> Crop:
-        """For the gates, sensors may be faulty, and the raster is the whole map with the crop as a window on it."""
+        """For the gates, sensors may be faulty and the whole scan is swept. Objects of no class then count too."""
         layout, (matrix, shift) = self.layout, augment.random_motion(rng)
-        side_m, focus = CROP_CELLS * layout.cell_m, self._focus(example, rng)
+        side_m, focus = CROP_CELLS * layout.cell_m, self._focus(example, rng, gated)
         corner = (matrix @ focus)[:2] - side_m * rng.uniform(0.2, 0.8, 2)
-        if gated:
-            last = (layout.cells - CROP_CELLS) // HEAD_STRIDE
-            window = np.clip((corner + layout.range_m) // layout.head_cell_m, 0, last).astype(int)
-            corner = window * layout.head_cell_m - layout.range_m
         points = example.points @ matrix.T.astype(np.float32) + shift.astype(np.float32)
         x, y = points[:, 0] - corner[0], points[:, 1] - corner[1]
         inside = (x > 0) & (x < side_m) & (y > 0) & (y < side_m)
@@ -72,11 +75,17 @@ class Crops:
         boxes, classes = boxes[near], example.classes[near]
 
         camera = self._camera(example, focus, rng, gated) if rng.random() < CAMERA_SHARE else None
-        for _ in range(0 if camera else rng.integers(8)):
-            points, boxes, classes = self._bank.paste(points, boxes, classes, rng)
+        for bank in (self._bank, self._people, self._oddments) if gated else (self._bank,):
+            for _ in range(0 if camera else rng.integers(8)):
+                points, boxes, classes = bank.paste(points, boxes, classes, rng)
         points = augment.other_lidar(np.concatenate([points, surroundings]), rng)
-        if gated and rng.random() < LIDAR_FAULT_SHARE:
-            points = random_fault(LIDAR_FAULTS, points, rng)
+        if gated:
+            origin = matrix @ example.origin + shift
+            sweep, usual = make_sweep(points, origin)
+            if rng.random() < LIDAR_FAULT_SHARE:
+                points = training_fault(LIDAR_FAULTS, rng).of_points(points, origin)
+                sweep = make_sweep(points, origin, usual)[0]
+            classes = np.where(classes == OTHER, len(layout.classes), classes)
         findable = np.isin(np.arange(len(boxes)), containing_box(points, boxes, 0.2))
         if camera and rng.random() < NO_LIDAR_SHARE:
             points = points[:0]
@@ -84,16 +93,15 @@ class Crops:
 
         centres = cell_centres(corner, CROP_CELLS // HEAD_STRIDE, layout.head_cell_m)
         maps = box_targets(centres, boxes, np.where(findable, classes, OTHER), layout.head_cell_m)
+        maps["raster"] = rasterise(points, corner[0], corner[1], CROP_CELLS, layout.cell_m)
         if gated:
-            maps |= {"raster": Raster(points, layout).on_host()[0], "window": window}
-        else:
-            maps["raster"] = rasterise(points, corner[0], corner[1], CROP_CELLS, layout.cell_m)
+            maps |= {"sweeps": sweep, "sectors": sector_of(centres[..., 0], centres[..., 1], SECTORS)}
         return Crop(maps, centres @ np.linalg.inv(matrix[:2, :2]).T, camera)
 
-    def _focus(self, example: Example, rng: Generator) -> NDArray:
+    def _focus(self, example: Example, rng: Generator, any_class: bool) -> NDArray:
         """A place to crop around: mostly an object, else anywhere that has points."""
         objects = example.boxes[
-            (example.classes != OTHER) & (np.hypot(*example.boxes[:, :2].T) < self.layout.range_m), :3
+            (any_class | (example.classes != OTHER)) & (np.hypot(*example.boxes[:, :2].T) < self.layout.range_m), :3
         ]
         if len(objects) and rng.random() < 0.75:
             return objects[rng.integers(len(objects))]
@@ -109,9 +117,9 @@ class Crops:
         strip, view = augment.reframe(*facing[rng.integers(len(facing))], rng)
         strip = augment.recolour(strip, rng)
         if rng.random() < NIGHT_SHARE:
-            strip = augment.nightfall(strip, rng)
+            strip = (at_night if faults else augment.nightfall)(strip, rng)
         if faults and rng.random() < CAMERA_FAULT_SHARE:
-            strip = random_fault(CAMERA_FAULTS, strip, rng)
+            strip = training_fault(CAMERA_FAULTS, rng).of_pixels(strip)
         return strip, view, camera_targets(example, view, self.layout)
 
 

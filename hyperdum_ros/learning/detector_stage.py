@@ -22,14 +22,20 @@ def load_imagenet(detector: Detector) -> None:
 
 
 def train_detector(detector: Detector, crops: Crops, steps: int, checkpoint: Path) -> None:
-    lift, device = detector.head.lift, detector.head.out.weight.device
+    encoder, lift, device = detector.camera_encoder, detector.head.lift, detector.head.out.weight.device
     namer = nn.Conv2d(lift.depth.in_channels, len(crops.layout.classes) + 1, 1).to(device)
 
     def losses(rng: Generator) -> dict[str, Tensor]:
         batch = crops.batch(rng, device)
-        camera = detector.camera_encoder(batch["strips"])
-        output = detector.head(detector.lidar_encoder(batch["raster"])[0], camera, batch["table"])
+        camera = encoder.layers(encoder.early(batch["strips"]))
+        output = detector.head(detector.lidar_encoder(batch["raster"]), camera, batch["table"])
         taught = camera_loss(lift.depth_logits(camera), namer(camera), batch["camera_targets"])
         return detection_losses(output, batch) | {"camera": taught}
 
-    optimise(nn.ModuleList([detector, namer]).train(), losses, steps, 4e-3, checkpoint)
+    optimise(
+        nn.ModuleList([detector.lidar_encoder, encoder.layers, detector.head, namer]).train(),
+        losses,
+        steps,
+        4e-3,
+        checkpoint,
+    )

@@ -14,22 +14,13 @@ from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.data.simulation import simulate
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.detection.matching import OTHER, SYNONYMS, class_of
 from hyperdum_ros.detection.strips import View, make_strip, view_at_stamp
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Frame, Labels
 from hyperdum_ros.messages.typestore import DETECTIONS
 from hyperdum_ros.settings import Settings
 
-OTHER = -1  # labelled, but none of the classes: neither an object to find nor background
-SYNONYMS = {
-    "van": "car",
-    "bus": "truck",
-    "tram": "truck",
-    "trailer": "truck",
-    "person": "pedestrian",
-    "person_sitting": "pedestrian",
-    "motorcyclist": "cyclist",
-}
 SIMULATED = "simulated"
 FRAMES_PER_STREET = 10
 HELD_OUT_SHARE = 0.12
@@ -44,11 +35,7 @@ class Example:
     boxes: NDArray  # (M, 7)
     classes: NDArray  # (M,) indices, or OTHER
     owner: NDArray  # (N,) each point's box, or -1
-
-
-def class_of(name: str, layout: Layout) -> int:
-    known = name.lower() if name.lower() in layout.classes else SYNONYMS.get(name.lower())
-    return layout.classes.index(known) if known in layout.classes else OTHER
+    origin: NDArray  # of its first lidar
 
 
 def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
@@ -56,30 +43,30 @@ def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> E
         labels = labels.moved(frame.ground_from_frame)
     points = frame.points[np.abs(frame.points[:, :2]).max(1) < layout.range_m * 1.3]
     sound = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)
-    classes = np.array([class_of(name, layout) for name in labels.names], int)
+    classes = np.array([class_of(name, layout.classes) for name in labels.names], int)
     strips = [(make_strip(image, layout), view_at_stamp(image)) for image in frame.images.values() if image]
     boxes = labels.boxes[sound]
-    return Example(source, points, strips, boxes, classes[sound], containing_box(points, boxes, 0.1).astype(np.int16))
+    owner, origin = containing_box(points, boxes, 0.1).astype(np.int16), frame.origin(next(iter(frame.scans)))
+    return Example(source, points, strips, boxes, classes[sound], owner, origin)
 
 
 def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Example]:
     with open_bag(path) as bag:
-        topics = [topic for topic, kind in bag.types.items() if kind == DETECTIONS]
-        if len(topics) != 1 and "/labels" not in topics:
-            found = ", ".join(topics) or "none"
+        if (topic := bag.label_topic) is None:
+            found = ", ".join(topic for topic, kind in bag.types.items() if kind == DETECTIONS) or "none"
             raise InputError(
                 f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}."
             )
-        labels = bag.labels(topics[0] if len(topics) == 1 else "/labels", base_frame)
+        labels = bag.labels(topic, base_frame)
         names = Counter(name for frame_labels in labels.values() for name in frame_labels.names)
         if ignored := ", ".join(
-            f"{name} ({count})" for name, count in names.items() if class_of(name, layout) == OTHER
+            f"{name} ({count})" for name, count in names.items() if class_of(name, layout.classes) == OTHER
         ):
-            if all(class_of(name, layout) == OTHER for name in names):
+            if all(class_of(name, layout.classes) == OTHER for name in names):
                 raise InputError(
                     f"No label in {path} has a known class: {ignored}. Use {', '.join([*layout.classes, *SYNONYMS])}."
                 )
-            log.warning("%s: these labels are of no known class, and are not learned: %s", path.name, ignored)
+            log.warning("%s: these labels are of no known class, and are learned as unknown: %s", path.name, ignored)
         recording, count = Recording(bag, Settings(base_frame=base_frame), layout.strip_width), 0
         for moment in recording:
             if moment.stamp_ns in labels and len((frame := recording.intake.decode(moment)).points):

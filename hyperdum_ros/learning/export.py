@@ -11,29 +11,29 @@ from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.runtime.card import CARD, SIGNATURE
 from hyperdum_ros.runtime.engine import on_host
 from hyperdum_ros.runtime.engines import check_agreement
-from hyperdum_ros.runtime.model import CALIBRATION, PROFILES, WEIGHTS, Model, load_model
+from hyperdum_ros.runtime.model import STORED, Model, load_model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.runtime.onnx_export import gate_graph, to_onnx
 from hyperdum_ros.runtime.torch_engine import load_modules, open_torch, tupled
 from hyperdum_ros.staging import check_replaceable, staged
 
-STORED = (CARD, WEIGHTS, PROFILES, CALIBRATION)
-
 
 @torch.no_grad()
 def write_graphs(model: Model) -> None:
     """Into the model's own folder, from its weights. They are checked against PyTorch on another number of cameras."""
-    modules, task = load_modules(model), DetectionTask(model.card.layout, model.scorer, 0)
-    tensors = {name: torch.tensor(array) for name, array in on_host(task.inputs(probe_frame(cameras=2))).items()}
+    modules, task = load_modules(model), DetectionTask(model.card.layout, model.scorer, 0, {})
+    tensors = {
+        name: torch.tensor(array) for name, array in on_host(task.inputs(probe_frame(cameras=2, lidars=2))).items()
+    }
     for step in model.card.steps:
         module, inputs = modules[step.name], {name: tensors[name] for name in step.inputs}
         if isinstance(module, Gate):
-            (features, *support), profile = inputs.values(), [torch.tensor(array) for array in model.gate_inputs(step)]
-            tensors.update(zip(step.outputs, module(features, *profile, *support), strict=True))
-            graph = gate_graph(module, features, profile, *support)
+            (features, *symptoms), profile = inputs.values(), [torch.tensor(array) for array in model.gate_inputs(step)]
+            tensors.update(zip(step.outputs, module(features, *profile, *symptoms), strict=True))
+            graph = gate_graph(module, features, profile, *symptoms)
         else:
             tensors.update(zip(step.outputs, tupled(module)(*inputs.values()), strict=True))
-            free = {name: {0: "cameras"} for name in (*step.inputs, *step.outputs) if len(tensors[name]) > 1}
+            free = {name: {0: "sensors"} for name in (*step.inputs, *step.outputs) if len(tensors[name]) > 1}
             graph = to_onnx(module, inputs, step.outputs, free)
         (model.folder / f"{step.name}.onnx").write_bytes(graph)
     check_agreement(open_torch(model, torch.device("cpu")), OnnxEngine(model), task.inputs(probe_frame(cameras=3)))

@@ -26,16 +26,15 @@ def detection_losses(output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tens
     log_spread = said[:, layout.LOG_SPREAD]
     axis = torch.stack([cos * cos - sin * sin, 2 * sin * cos], 1)
     elongated = (box[:, 3] / box[:, 4] - 1).clamp(0.2, 1)  # a pedestrian's axis can hardly be seen
+    # An object of no class is a last one, whose logit is zero. So each logit means something alone, as ML and MAP need.
+    logits = functional.pad(said[:, layout.CLASSES :], (0, 1))
     terms = {
         "centre": miss[:, 0] + 1.5 * miss[:, 1] + 0.5 * (said[:, layout.Z] - box[:, 2]).abs(),
         "size": 1.5 * (said[:, layout.LOG_SIZE] - box[:, 3:6].log()).abs().sum(1),
         "axis": elongated * (said[:, layout.AXIS] - axis).abs().sum(1),
         "heading": 0.15 * (said[:, layout.HEADING] - torch.stack([cos, sin], 1)).square().sum(1),
         "spread": 0.15 * (miss.detach() * (-log_spread).exp() + log_spread).sum(1),
-        "class": 0.5
-        * functional.cross_entropy(
-            said[:, layout.CLASSES :], batch["kinds"][own], reduction="none", label_smoothing=0.02
-        ),
+        "class": 0.5 * functional.cross_entropy(logits, batch["kinds"][own], reduction="none", label_smoothing=0.02),
     }
     return {"heat": 1.5 * (focal * batch["counted"]).sum() / objects} | {
         k: v @ share / objects for k, v in terms.items()

@@ -7,21 +7,50 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.boxes import containing_box
+from hyperdum_ros.detection.matching import OTHER
 from hyperdum_ros.learning.augment import LIDAR_HEIGHT_M, move_boxes
-from hyperdum_ros.learning.examples import OTHER, Example
+from hyperdum_ros.learning.examples import Example
 from hyperdum_ros.rotations import turn
 
 MIN_POINTS = 6
+CLUTTER_M = (0.4, 0.3, 0.5), (2.5, 1.1, 1.25)  # least and most length, width and height
+
+
+Cutout = tuple[NDArray, NDArray, int, str]  # points, box, class and drive
+
+
+def cutouts(examples: Sequence[Example]) -> list[Cutout]:
+    return [
+        (example.points[example.owner == index], box, kind, example.source)
+        for example in examples
+        for index, (box, kind) in enumerate(zip(example.boxes, example.classes, strict=True))
+        if (example.owner == index).sum() >= MIN_POINTS
+    ]
+
+
+def oddments(objects: Sequence[Cutout], classes: Sequence[str]) -> list[Cutout]:
+    """Objects of no class: the labelled ones, vehicles shrunk to any shape of clutter, and cycles with no rider."""
+    rng, found = np.random.default_rng(0), []
+    for points, box, kind, source in objects:
+        name, floor_m = classes[kind] if kind != OTHER else None, box[2] - box[5] / 2
+        if name == "pedestrian":
+            continue
+        if name == "cyclist":
+            size = np.r_[box[3:5], rng.uniform(0.9, 1.2)]
+            points = points[points[:, 2] < floor_m + size[2]]
+        elif name:
+            size, base = rng.uniform(*CLUTTER_M), np.r_[box[:2], floor_m]
+            points = (points - base) @ turn(box[6]) * (size / box[3:6]) @ turn(box[6]).T + base
+            points = points[rng.random(len(points)) < size[:2].sum() * size[2] / (box[3:5].sum() * box[5])]
+        else:
+            size = box[3:6]
+        if len(points) >= MIN_POINTS:
+            found.append((points, np.r_[box[:2], floor_m + size[2] / 2, size, box[6]], OTHER, name or source))
+    return found
 
 
 class ObjectBank:
-    def __init__(self, examples: Sequence[Example]) -> None:
-        objects = [
-            (example.points[example.owner == index], box, kind, example.source)
-            for example in examples
-            for index, (box, kind) in enumerate(zip(example.boxes, example.classes, strict=True))
-            if kind != OTHER and (example.owner == index).sum() >= MIN_POINTS
-        ]
+    def __init__(self, objects: Sequence[Cutout]) -> None:
         self._objects = sorted(objects, key=lambda entry: np.hypot(*entry[1][:2]))
         self._ranges_m = np.array([np.hypot(*box[:2]) for _, box, _, _ in self._objects])
         # Rare classes and short drives come up more often than their share.

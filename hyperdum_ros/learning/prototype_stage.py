@@ -1,123 +1,79 @@
-"""The second stage: one pass over the frames, with no gradient step, bundles each gate's prototypes."""
+"""The third stage: one pass over the frames, with no gradient step, bundles each gate's prototypes."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, random_fault
-from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.detection.sources import Raster
-from hyperdum_ros.hdc.gate import Gate, Pooled
+from hyperdum_ros.data.corruptions import training_fault
+from hyperdum_ros.detection.sweeps import make_sweep
+from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.projection import Projection
-from hyperdum_ros.hdc.prototypes import Profile, alarm_level, bundle
-from hyperdum_ros.learning import augment
+from hyperdum_ros.hdc.prototypes import Name, Profile, alarm_level, bundle
+from hyperdum_ros.learning.conditions import lidar_condition, other_camera
 from hyperdum_ros.learning.examples import Example
-from hyperdum_ros.networks.detector import Detector
+from hyperdum_ros.learning.symptom_stage import Sense, spoilt_share
 
 NIGHT = "night"
-MIN_FOLDS = 3
-Form = Literal["recorded", "altered", "faulty"]
+MAX_FRAMES, MAX_FAULTS, MILDEST = 2000, 600, 0.3
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """One sensor's pooled features on one frame."""
-
-    pooled: Pooled
+    seen: NDArray  # a sweep or a strip
     context: str
-    fold: str  # alarm levels come from judging each fold by the prototypes of all the others
-    form: Form
+    recorded: bool  # or else as another rig might have seen it
+
+
+def sightings(gate: str, example: Example, context: str, rng: Generator) -> Iterator[Sighting]:
+    """A sound sensor's. Night is made up from day."""
+    if gate == "lidar_gate":
+        yield Sighting(make_sweep(example.points, example.origin)[0], context, True)
+        yield Sighting(lidar_condition(example, [], None, rng).seen, context, False)
+    elif example.strips:
+        yield from (Sighting(strip, context, True) for strip, _ in example.strips)
+        yield Sighting(other_camera(example, False, rng), context, False)
+        yield Sighting(other_camera(example, True, rng), NIGHT, False)
 
 
 @torch.no_grad()
-def survey(
-    detector: Detector,
-    gates: Mapping[str, Gate],
-    examples: Sequence[Example],
-    contexts: Mapping[str, str],
-    layout: Layout,
-) -> dict[str, list[Sighting]]:
-    """Each frame as it is, as another rig might have seen it, and with a fault. Night is made up from day."""
-    rng, device = np.random.default_rng(0), detector.head.out.weight.device
-    sightings: dict[str, list[Sighting]] = {name: [] for name in gates}
-
-    def note(name: str, context: str, form: Form, features: Tensor, support: Tensor | None = None) -> None:
-        pooled = gates[name].pool(gates[name].bands(features), support)
-        sightings[name].append(Sighting(Pooled(*(part.cpu() for part in pooled)), context, fold, form))
-
-    def lidar(form: Form, points: NDArray) -> None:
-        note(
-            "lidar_gate",
-            context,
-            form,
-            *detector.lidar_encoder(torch.from_numpy(Raster(points, layout).on_host()).to(device)),
-        )
-
-    def camera(context: str, form: Form, strip: NDArray) -> None:
-        note("camera_gate", context, form, detector.camera_encoder(torch.from_numpy(strip[None]).to(device)))
-
-    for index, example in enumerate(tqdm(examples, "prototypes", unit="frame", mininterval=2)):
-        context, (matrix, shift) = contexts[example.source], augment.random_motion(rng)
-        fold = example.source if len(contexts) >= MIN_FOLDS else str(MIN_FOLDS * index // len(examples))
-        lidar("recorded", example.points)
-        lidar("altered", augment.other_lidar((example.points @ matrix.T + shift).astype(np.float32), rng))
-        if index % 2:
-            lidar("faulty", random_fault(LIDAR_FAULTS, example.points, rng, mildest=0.5))
-        for strip, view in example.strips:
-            other = augment.recolour(augment.reframe(strip, view, rng)[0], rng)
-            camera(context, "recorded", strip)
-            camera(context, "altered", other)
-            camera(NIGHT, "altered", augment.nightfall(other, rng))
-            if index % 2:
-                camera(context, "faulty", random_fault(CAMERA_FAULTS, strip, rng, mildest=0.5))
-    return sightings
-
-
-def _stack(sightings: Sequence[Sighting]) -> Pooled:
-    return Pooled(*(torch.cat(parts) for parts in zip(*(sighting.pooled for sighting in sightings), strict=True)))
-
-
-def fit_gate(gate: Gate, sightings: Sequence[Sighting], contexts: Sequence[str]) -> tuple[Profile, NDArray]:
+def fit_gate(
+    name: str, gate: Gate, sense: Sense, directions: NDArray, examples: Sequence[Example], contexts: Mapping[str, str]
+) -> tuple[Profile, NDArray]:
     """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
-    channels, patches, trust = (part.numpy() for part in _stack(sightings))
-    folds, clean = np.array([s.fold for s in sightings]), np.array([s.form != "faulty" for s in sightings])
-    indices, trusted = np.array([contexts.index(s.context) for s in sightings]), trust >= min(0.5, trust.max())
-    projection = Projection.fit(
-        gate.spec, channels[clean], patches[trusted & clean[:, None]], patches[trusted & ~clean[:, None]]
-    )
+    rng, device, rows = np.random.default_rng(0), gate.mean.device, []
+
+    def batch(seen: NDArray) -> Tensor:
+        return torch.from_numpy(seen[None]).to(device)
+
+    def patches_of(symptoms: Tensor) -> NDArray:
+        return symptoms.flatten(2)[0].T.numpy(force=True)
+
+    for example in tqdm(examples[:: len(examples) // MAX_FRAMES + 1], name, unit="frame", mininterval=2):
+        for sighting in sightings(name, example, contexts[example.source], rng):
+            features, symptoms = sense.encode(example, batch(sighting.seen))
+            averages = features.mean((2, 3))[0].numpy(force=True)
+            rows.append((averages, patches_of(symptoms), Name(sighting.context), sighting.recorded))
+    channels, clean, names, recorded = zip(*rows, strict=True)
+    faults = [sense.draw(training_fault(sense.faults, rng, MILDEST), rng) for _ in range(min(len(rows), MAX_FAULTS))]
+    faulty = np.stack([patches_of(sense.read(batch(fault.seen))) for fault in faults])
+    spoilt = spoilt_share(torch.from_numpy(np.stack([fault.spoilt for fault in faults])), gate.spec).numpy() == 1
+
+    projection = Projection.fit(gate.spec, np.stack(channels), np.stack(clean), faulty[spoilt], directions)
+    profile = bundle(projection, projection.places(np.stack(channels)), np.stack(clean), names)
+    table, prototypes, _ = (torch.from_numpy(part).to(device) for part in profile.gate_inputs(projection.gram))
     gate.adopt(projection)
-    parts = {}
-    for fold in np.unique(folds):
-        own = clean & (folds == fold)
-        parts[fold] = bundle(projection, channels[own], patches[own], trust[own], indices[own], len(contexts))
-    return replace(
-        reduce(add, parts.values()), levels=_levels(gate, sightings, parts, projection.gram)
-    ), projection.gram
 
+    def surprises(averages: NDArray, patches: NDArray) -> list[NDArray]:
+        surprise = gate.surprise(batch(averages)[0], batch(patches)[0].mT, table, prototypes)
+        return [part.numpy(force=True) for part in surprise[:3]]
 
-@torch.no_grad()
-def _levels(gate: Gate, sightings: Sequence[Sighting], parts: Mapping[str, Profile], gram: NDArray) -> NDArray:
-    device, seen = gate.mean.device, defaultdict[tuple[Form, int], list[float]](list)
-    for fold in parts:
-        others = reduce(add, [part for name, part in parts.items() if name != fold] or [parts[fold]])
-        table, prototypes, _ = (torch.from_numpy(array).to(device) for array in others.gate_inputs(gram))
-        for sighting in sightings:
-            if sighting.fold == fold and sighting.form != "altered":
-                pooled = Pooled(*(part.to(device) for part in sighting.pooled))
-                surprise = gate.surprise(pooled, table, prototypes)
-                trusted = surprise.patches[pooled.trust >= pooled.trust.max() / 2]
-                for level, values in enumerate((surprise.sensor, surprise.channels, trusted)):
-                    seen[sighting.form, level] += values.flatten().tolist()
-    return np.array(
-        [alarm_level(np.array(seen["recorded", level]), np.array(seen["faulty", level])) for level in range(3)],
-        np.float32,
-    )
+    sensor, by_channel, by_patch = surprises(*(np.stack(part)[list(recorded)] for part in (channels, clean)))
+    bad_sensor, _, bad_patch = surprises(np.stack(channels[: len(faults)]), faulty)
+    levels = alarm_level(sensor, bad_sensor), alarm_level(by_channel), alarm_level(by_patch, bad_patch[spoilt])
+    return profile.with_levels(np.array(levels)), projection.gram

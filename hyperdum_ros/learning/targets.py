@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.lift import depth_bin, feature_index
+from hyperdum_ros.detection.matching import OTHER
 from hyperdum_ros.detection.strips import View
-from hyperdum_ros.learning.examples import OTHER, Example
+from hyperdum_ros.learning.examples import Example
 
 IGNORED = -100  # PyTorch's cross entropy skips it
 

@@ -16,13 +16,14 @@ from hyperdum_ros.learning.calibration_stage import calibrate
 from hyperdum_ros.learning.crops import Crops
 from hyperdum_ros.learning.detector_stage import IMAGENET_MODEL, load_imagenet, train_detector
 from hyperdum_ros.learning.examples import SIMULATED, Example, bag_examples, by_source, simulated_examples, split
-from hyperdum_ros.learning.export import STORED, write_graphs
-from hyperdum_ros.learning.prototype_stage import NIGHT, fit_gate, survey
+from hyperdum_ros.learning.export import write_graphs
+from hyperdum_ros.learning.prototype_stage import fit_gate
 from hyperdum_ros.learning.recipe import OUTPUTS, Recipe
+from hyperdum_ros.learning.symptom_stage import senses, train_symptoms
 from hyperdum_ros.learning.weighting_stage import GatedDetector, train_weighting
 from hyperdum_ros.networks.detector import Detector
 from hyperdum_ros.runtime.card import CARD, FORMAT, SIGNATURE, Card
-from hyperdum_ros.runtime.model import WEIGHTS, Model, load_model, write_arrays
+from hyperdum_ros.runtime.model import STORED, WEIGHTS, Model, load_model, write_arrays
 from hyperdum_ros.staging import check_replaceable, staged
 
 
@@ -30,56 +31,59 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     """Run again with the same recipe, it resumes. `about` goes into the card."""
     check_replaceable(out, STORED, CARD, SIGNATURE)
     layout, steps, (trained, held_out) = recipe.layout, recipe.graph_steps(), _read(recipe)
-    (first, second), crops = checkpoints(recipe, trained, out / "checkpoints"), Crops(trained, layout)
+    checkpoint, crops = checkpoints(recipe, trained, out / "checkpoints"), Crops(trained, layout)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     torch.manual_seed(0)
     detector = Detector(layout, recipe.widths)
     load_imagenet(detector)
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    train_detector(detector, crops, recipe.steps, first)
+    train_detector(detector, crops, recipe.steps, checkpoint["detector"])
 
     by_bag = {
         source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)
     }
-    contexts = tuple(sorted({*by_bag.values(), NIGHT}))
     gates = {step.name: Gate(step.gate).to(device) for step in steps if step.gate}
-    sightings = survey(detector.eval(), gates, trained, by_bag, layout)
-    fitted = {name: fit_gate(gate, sightings[name], contexts) for name, gate in gates.items()}
+    profiles, grams = {}, {}
+    for name, sense in senses(detector, [*trained, *held_out], layout).items():  # these stages read no label
+        directions = train_symptoms(sense, gates[name].spec, recipe.symptom_steps, checkpoint[name])
+        detector.eval()
+        profiles[name], grams[name] = fit_gate(name, gates[name], sense, directions, trained, by_bag)
     inputs = {
-        name: [torch.tensor(part, device=device) for part in profile.gate_inputs(gram)]
-        for name, (profile, gram) in fitted.items()
+        name: [torch.tensor(part, device=device) for part in profiles[name].gate_inputs(grams[name])] for name in gates
     }
 
     network = GatedDetector(detector, gates, inputs)
-    train_weighting(network, crops, recipe.weighting_steps, second)
-    scorer = calibrate(network, trained, held_out, layout)
+    train_weighting(network, crops, recipe.weighting_steps, checkpoint["weighting"])
+    scorer = calibrate(network, trained, held_out, recipe)
 
     about = about | {"camera_stem": f"{IMAGENET_MODEL} (Apache-2.0)", "data": _describe(trained, held_out, by_bag)}
-    card = Card(FORMAT, layout, recipe.widths, steps, OUTPUTS, contexts, scorer.layer, scorer.smoothing, about)
     with staged(out) as folder:
         weights = detector.state_dict() | network.gates.state_dict()
         write_arrays(folder / WEIGHTS, {name: tensor.cpu().numpy() for name, tensor in weights.items()})
-        model = Model(
-            folder, card, {n: fit[0] for n, fit in fitted.items()}, {n: fit[1] for n, fit in fitted.items()}, scorer
-        )
-        model.write()
-        write_graphs(model)
-    for checkpoint in (first, second):
-        shutil.rmtree(checkpoint.parent)
-    if not any(first.parents[1].iterdir()):
-        first.parents[1].rmdir()
+        card = Card(FORMAT, layout, recipe.widths, steps, OUTPUTS, {}, scorer.layer, about)
+        Model(folder, card, profiles, grams, scorer).write()
+        write_graphs(load_model(folder))
+    for path in checkpoint.values():
+        shutil.rmtree(path.parent, ignore_errors=True)
+    if not any((out / "checkpoints").iterdir()):
+        (out / "checkpoints").rmdir()
     return load_model(out)
 
 
-def checkpoints(recipe: Recipe, trained: Sequence[Example], work: Path) -> tuple[Path, Path]:
-    """The detector's and the weighting's, each in a folder named for all that it depends on."""
-    key = hashlib.sha256(repr((recipe.layout, recipe.widths, recipe.steps)).encode())
+def checkpoints(recipe: Recipe, trained: Sequence[Example], work: Path) -> dict[str, Path]:
+    """By stage, each in a folder named for all that it and the stages before it depend on."""
+    key, paths = hashlib.sha256(), dict[str, Path]()
     for example in trained:
         key.update(example.boxes.tobytes() + example.classes.tobytes() + example.points[:100].tobytes())
-    first = work / key.hexdigest()[:8] / "detector.pt"
-    key.update(repr((recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions)).encode())
-    return first, work / key.hexdigest()[:8] / "weighting.pt"
+    for stages, settings in (
+        (("detector",), (recipe.layout, recipe.widths, recipe.steps)),
+        (("lidar_gate", "camera_gate"), recipe.symptom_steps),
+        (("weighting",), (recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions)),
+    ):
+        key.update(repr(settings).encode())
+        paths |= {stage: work / key.hexdigest()[:8] / f"{stage}.pt" for stage in stages}
+    return paths
 
 
 def _read(recipe: Recipe) -> tuple[list[Example], list[Example]]:

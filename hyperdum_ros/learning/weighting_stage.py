@@ -1,7 +1,8 @@
-"""The third stage: the weighting and the layers after fusion learn from faulty sensors. The encoders are frozen."""
+"""The fourth stage: the weighting and the layers after fusion learn from faulty sensors. The encoders are frozen."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from numpy.random import Generator
@@ -19,13 +20,24 @@ class GatedDetector(nn.Module):
         super().__init__()
         self.detector, self.gates, self._profiles = detector, nn.ModuleDict(gates), profiles
 
-    def weighted(self, raster: Tensor, strips: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The lidar's and the cameras' weighted features, and the two gates' readings."""
+    def gate(self, name: str) -> Gate:
+        return cast(Gate, self.gates[name])
+
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's map, and the lidar's and the cameras' readings. The rasters may be crops of the whole map."""
         with torch.no_grad():
-            (lidar, support), camera = self.detector.lidar_encoder(raster), self.detector.camera_encoder(strips)
-        lidar, lidar_reading = self.gates["lidar_gate"](lidar, *self._profiles["lidar_gate"], support)
-        camera, camera_reading = self.gates["camera_gate"](camera, *self._profiles["camera_gate"])
-        return lidar, camera, [lidar_reading, camera_reading]
+            lidar, symptoms = (
+                self.detector.lidar_encoder(batch["raster"]),
+                self.detector.lidar_symptoms(batch["sweeps"]),
+            )
+            camera, camera_symptoms = self.detector.camera_encoder(batch["strips"])
+        gate, (table, prototypes, levels) = self.gate("lidar_gate"), self._profiles["lidar_gate"]
+        surprise = gate.surprise(lidar.mean((2, 3)), symptoms.flatten(2), table, prototypes)
+        # A crop's channel averages are not the whole map's, so the lidar's gains for them are left at zero.
+        weights, reading = gate.weigh(surprise._replace(channels=torch.zeros_like(surprise.channels)), levels)
+        weights = weights.take_along_dim(batch["sectors"].flatten(1)[:, None], 2).view(lidar.shape)
+        camera, camera_reading = self.gates["camera_gate"](camera, *self._profiles["camera_gate"], camera_symptoms)
+        return self.detector.head(lidar * weights, camera, batch["table"]), reading, camera_reading
 
 
 def train_weighting(network: GatedDetector, crops: Crops, steps: int, checkpoint: Path) -> None:
@@ -35,12 +47,6 @@ def train_weighting(network: GatedDetector, crops: Crops, steps: int, checkpoint
 
     def losses(rng: Generator) -> dict[str, Tensor]:
         batch = crops.batch(rng, head.out.weight.device, gated=True)
-        lidar, camera, _ = network.weighted(batch["raster"], batch["strips"])
-        side = batch["heat"].shape[1]
-        windows = [
-            whole[:, row : row + side, column : column + side]
-            for whole, (row, column) in zip(lidar, batch["window"], strict=True)
-        ]
-        return detection_losses(head(torch.stack(windows), camera, batch["table"]), batch)
+        return detection_losses(network(batch)[0], batch)
 
-    optimise(network, losses, steps, 1e-3, checkpoint, quick=list(network.gates.parameters()))
+    optimise(network, losses, steps, 2e-3, checkpoint, quick=list(network.gates.parameters()))

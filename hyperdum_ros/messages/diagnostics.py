@@ -24,6 +24,7 @@ def sensor_values(health: SensorHealth) -> dict[str, object]:
         "weight": health.weight,
         "state": health.state,
         "context": health.context or "",
+        "cause": health.cause or "",
     }
 
 

@@ -1,4 +1,4 @@
-"""The detector's three graphs. Gates go between the encoders and the head."""
+"""The detector's graphs. Gates go between the encoders and the head."""
 
 from torch import nn
 
@@ -6,6 +6,7 @@ from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.networks.encoders import CameraEncoder, LidarEncoder
 from hyperdum_ros.networks.fusion import FusionHead
+from hyperdum_ros.networks.symptoms import LidarSymptoms
 
 
 class Detector(nn.Module):
@@ -14,3 +15,4 @@ class Detector(nn.Module):
         self.lidar_encoder = LidarEncoder(widths.lidar)
         self.camera_encoder = CameraEncoder(widths.camera)
         self.head = FusionHead(widths.lidar, widths.camera, widths.fusion, layout)
+        self.lidar_symptoms = LidarSymptoms(widths.lidar)

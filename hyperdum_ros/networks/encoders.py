@@ -1,4 +1,4 @@
-"""Each sensor's features, which the gates read and weight."""
+"""Each sensor's features, which the gates weight."""
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +7,7 @@ from torch.nn import functional
 from hyperdum_ros.detection.layout import HEAD_STRIDE, RASTER_CHANNELS
 from hyperdum_ros.detection.raster import COUNT
 from hyperdum_ros.networks.blocks import Detour, Residual, conv
+from hyperdum_ros.networks.symptoms import CameraSymptoms
 
 
 class LidarEncoder(nn.Module):
@@ -14,10 +15,9 @@ class LidarEncoder(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(conv(RASTER_CHANNELS, width, 4, HEAD_STRIDE), Residual(width))
 
-    def forward(self, raster: Tensor) -> tuple[Tensor, Tensor]:
-        """Features, and the cells that hold points. Features are zero elsewhere, so a dead lidar says nothing."""
-        support = functional.max_pool2d(raster[:, COUNT : COUNT + 1], HEAD_STRIDE).ceil()
-        return self.layers(raster) * support, support
+    def forward(self, raster: Tensor) -> Tensor:
+        """Features are zero where there are no points, so a dead lidar says nothing."""
+        return self.layers(raster) * functional.max_pool2d(raster[:, COUNT : COUNT + 1], HEAD_STRIDE).ceil()
 
 
 class ResNetStem(nn.Module):
@@ -50,7 +50,12 @@ class CameraEncoder(nn.Module):
         self.layers = nn.Sequential(
             conv(ResNetStem.WIDTH, width, stride=2), Detour(width, 64, Residual(64)), conv(width, width)
         )
+        self.symptoms = CameraSymptoms(ResNetStem.WIDTH, width)
 
-    def forward(self, strips: Tensor) -> Tensor:
-        """(cameras, height, width, 3) uint8 BGR to (cameras, channels, height / 8, width / 8)."""
-        return self.layers(self.stem((strips.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.gain))
+    def forward(self, strips: Tensor) -> tuple[Tensor, Tensor]:
+        """(cameras, height, width, 3) uint8 BGR to (cameras, channels, height / 8, width / 8), and the symptoms."""
+        early = self.early(strips)
+        return self.layers(early), self.symptoms(early)
+
+    def early(self, strips: Tensor) -> Tensor:
+        return self.stem((strips.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.gain)

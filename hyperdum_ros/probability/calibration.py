@@ -1,8 +1,12 @@
 """Maps from scores to frequencies. Fit them on data that the classifier was not trained on."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 from numpy.typing import NDArray
+
+SOFTNESS = 0.1  # of the quantile loss's corner
 
 
 def fit_monotone(scores: NDArray, outcomes: NDArray) -> NDArray:
@@ -17,12 +21,66 @@ def sigmoid(x: NDArray) -> NDArray:
     return 0.5 + 0.5 * np.tanh(x / 2)
 
 
-def fit_logistic(features: NDArray, outcomes: NDArray, prior: NDArray) -> NDArray:
-    """(F,) coefficients for `sigmoid(features @ coefficients)`. Where the data is thin, they stay near `prior`."""
+def softmax(logits: NDArray) -> NDArray:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
+def fit_temperature(logits: NDArray, labels: NDArray) -> float:
+    """The divisor of (N, K) logits that gives their (N,) true classes the highest likelihood; 1 with no data."""
+
+    def cost(log_temperature: float) -> float:
+        chances = softmax(logits / np.exp(log_temperature))[np.arange(len(labels)), labels]
+        return log_temperature**2 / 2 - np.log(chances + 1e-12).sum()
+
+    return float(np.exp(scipy.optimize.minimize_scalar(cost, bounds=(-3, 3)).x))
+
+
+def fit_logistic(
+    features: NDArray, outcomes: NDArray, prior: NDArray, firmness: float = 1, offset: float = 0, least: float = -np.inf
+) -> NDArray:
+    """(F,) coefficients for `sigmoid(offset + features @ coefficients)`. On thin data, they stay near `prior`."""
+
+    def loss(x: NDArray) -> tuple[NDArray, NDArray]:
+        return np.logaddexp(0, offset + x) - outcomes * x, sigmoid(offset + x) - outcomes
+
+    return _fit_linear(features, loss, prior, firmness, least)
+
+
+def fit_quantile(features: NDArray, values: NDArray, share: float, firmness: float = 1) -> NDArray:
+    """(F,) coefficients such that `share` of the values lie under `features @ coefficients`. The prior is zero."""
+
+    def loss(x: NDArray) -> tuple[NDArray, NDArray]:
+        under = (x - values) / SOFTNESS
+        return SOFTNESS * (np.logaddexp(0, under) - share * under), sigmoid(under) - share
+
+    return _fit_linear(features, loss, np.zeros(features.shape[1]), firmness, -np.inf)
+
+
+def _fit_linear(
+    features: NDArray, loss: Callable[[NDArray], tuple[NDArray, NDArray]], prior: NDArray, firmness: float, least: float
+) -> NDArray:
+    """`loss` gives each prediction's loss and its slope."""
 
     def cost(coefficients: NDArray) -> tuple[float, NDArray]:
-        logits, moved = features @ coefficients, coefficients - prior
-        loss = (np.logaddexp(0, logits) - outcomes * logits).sum() + moved @ moved / 2
-        return loss, features.T @ (sigmoid(logits) - outcomes) + moved
+        (losses, slopes), moved = loss(features @ coefficients), coefficients - prior
+        return losses.sum() + firmness * moved @ moved / 2, features.T @ slopes + firmness * moved
 
-    return scipy.optimize.minimize(cost, prior, jac=True, method="L-BFGS-B").x
+    return scipy.optimize.minimize(cost, prior, jac=True, method="L-BFGS-B", bounds=[(least, np.inf)] * len(prior)).x
+
+
+def calibration_error(scores: NDArray, outcomes: NDArray, lowest: float = 0) -> float:
+    """The expected one, in ten bins, of the scores from `lowest` up. NaN if there are none."""
+    scores, outcomes = scores[scores >= lowest], outcomes[scores >= lowest]
+    gaps = np.bincount(np.minimum(scores * 10, 9).astype(int), scores - outcomes)
+    return float(np.abs(gaps).sum() / len(scores)) if len(scores) else np.nan
+
+
+def brier_skill(scores: NDArray, outcomes: NDArray) -> float:
+    """0 for a constant score, and 1 at best. NaN if all outcomes are alike."""
+    return float(1 - np.mean((scores - outcomes) ** 2) / outcomes.var()) if len(set(outcomes)) > 1 else np.nan
+
+
+def rate_bound(events: float, trials: int) -> float:
+    """Clopper and Pearson's: the rate is under this with 95% confidence, if the trials are independent."""
+    return float(scipy.special.betaincinv(events + 1, trials - events, 0.95)) if events < trials else 1.0

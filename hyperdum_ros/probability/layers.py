@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Layer = Literal["ml", "map"]
+BINS, SMOOTHING = 25, 0.01  # the paper's, for its camera
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class LogitDensities:
     gaussians: NDArray  # (K, 2) mean and deviation
 
     @classmethod
-    def fit(cls, logits: NDArray, labels: NDArray, bins: int = 25) -> "LogitDensities":
+    def fit(cls, logits: NDArray, labels: NDArray, bins: int = BINS) -> "LogitDensities":
         """From (N, K) logits and their (N,) true classes."""
         count = logits.shape[1]
         histograms, ranges, gaussians = np.zeros((count, bins)), np.tile([0.0, 1.0], (count, 1)), np.ones((count, 2))
@@ -38,12 +39,18 @@ class LogitDensities:
             return likelihood
         return likelihood * np.exp(-0.5 * ((logits - mean) / deviation) ** 2) / (deviation * np.sqrt(2 * np.pi))
 
-    def scores(self, logits: NDArray, layer: Layer, smoothing: float = 0.01) -> NDArray:
+    def scores(self, logits: NDArray, layer: Layer, smoothing: float = SMOOTHING) -> NDArray:
         """The paper's (N, K) scores. They sum to 1, and are uniform for an object that fits no class."""
         smoothed = self.evidence(logits, layer) + smoothing
         return smoothed / smoothed.sum(1, keepdims=True)
 
-    def earned_scores(self, logits: NDArray, layer: Layer, smoothing: float = 0.01) -> NDArray:
-        """The scores less what smoothing alone gives each class: all zero for an object that fits none."""
-        evidence = self.evidence(logits, layer)
+    def earned_scores(self, logits: NDArray, layer: Layer, smoothing: float = SMOOTHING) -> NDArray:
+        """The scores less what smoothing alone gives each class: all zero for an object that fits none.
+
+        A logit above its class's commonest counts as that, or the surest objects would fit no class either.
+        """
+        (low, high), bins = self.ranges.T, self.histograms.shape[1]
+        evidence = self.evidence(
+            np.minimum(logits, low + (self.histograms.argmax(1) + 0.5) / bins * (high - low)), layer
+        )
         return evidence / (evidence + smoothing).sum(1, keepdims=True)

@@ -87,7 +87,7 @@ class Live:
 
     def _prepare(self, intake: Intake) -> None:
         if self._prepared is not intake:
-            self._pipeline.warm_up(len(intake.rig.cameras))
+            self._pipeline.warm_up(len(intake.rig.cameras), len(intake.rig.lidars))
             self._prepared = intake
 
     def _detect(self, heard_s: float, intake: Intake, moment: Moment) -> None:

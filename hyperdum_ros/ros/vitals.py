@@ -59,6 +59,8 @@ class Vitals:
             return Status(max(LEVELS[health.state], WARN), f"{health.state}: {problem}", values)
         if health.state == "missing":
             return Status(WARN, "missing: no message near the last frame's stamp", values)
+        if health.cause:
+            return Status(WARN, f"{health.state}: {health.cause}", values)
         if health.state == "ok" and advice and stream.lost > max(LOSSY_SHARE * stream.received, 3):
             return Status(WARN, f"ok, but messages are being lost{advice}", values)
         return Status(LEVELS[health.state], health.state, values)

@@ -11,7 +11,7 @@ from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.hdc.spec import GateSpec
-from hyperdum_ros.probability.layers import Layer
+from hyperdum_ros.probability.classes import ClassLayer
 from hyperdum_ros.yaml_files import read_yaml, validated
 
 FORMAT = 1
@@ -20,7 +20,7 @@ CARD, SIGNATURE = "card.yaml", "hyperdum_format"
 
 @dataclass(frozen=True)
 class Step:
-    """The graph NAME.onnx. A gate takes features and perhaps their support, and gives them weighted, with a reading."""
+    """The graph NAME.onnx. A gate takes features and perhaps symptoms, and gives them weighted, with a reading."""
 
     name: str
     inputs: tuple[str, ...]
@@ -39,9 +39,8 @@ class Card:
     widths: Widths
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
-    contexts: tuple[str, ...]
-    class_layer: Layer
-    smoothing: float
+    prototypes: dict[str, tuple[tuple[str, str, int], ...]]  # by gate: the context, sensor and variant of each
+    class_layer: ClassLayer
     about: dict[str, Any] = field(default_factory=dict)  # for people: licence, data, command
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012

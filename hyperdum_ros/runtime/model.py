@@ -1,6 +1,6 @@
 """The model folder: a card, ONNX graphs and safetensors. Nothing in it is code."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,14 @@ from safetensors.numpy import load_file, save
 
 from hyperdum_ros.detection.scoring import Scorer
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.hdc.prototypes import Profile
+from hyperdum_ros.hdc.prototypes import Name, Profile
+from hyperdum_ros.probability.classes import ClassLayers
 from hyperdum_ros.probability.layers import LogitDensities
-from hyperdum_ros.runtime.card import Card, Step, read_card
+from hyperdum_ros.runtime.card import CARD, Card, Step, read_card
 
 WEIGHTS, PROFILES, CALIBRATION = "weights.safetensors", "profiles.safetensors", "calibration.safetensors"
+STORED = (CARD, WEIGHTS, PROFILES, CALIBRATION)  # the graphs can be made from these
+USUAL = "usual_returns."
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Model:
     profiles: dict[str, Profile]  # by gate
     grams: dict[str, NDArray]  # by gate: its projection's, which turns a profile into tables
     scorer: Scorer
+    usual_returns: dict[str, NDArray] = field(default_factory=dict)  # by the topic of a fitted lidar
 
     def graph(self, step: Step) -> bytes:
         return (self.folder / f"{step.name}.onnx").read_bytes()
@@ -34,13 +38,18 @@ class Model:
 
     def write(self) -> None:
         """All but the network's weights and graphs."""
-        self.card.write(self.folder)
-        profiles = {
-            f"{gate}.{key}": value for gate, profile in self.profiles.items() for key, value in asdict(profile).items()
-        }
-        write_arrays(self.folder / PROFILES, profiles | {f"{gate}.gram": gram for gate, gram in self.grams.items()})
-        maps = {"class_map": self.scorer.class_map, "objectness": self.scorer.objectness}
-        write_arrays(self.folder / CALIBRATION, asdict(self.scorer.densities) | maps)
+        names = {gate: tuple((*name,) for name in profile.names) for gate, profile in self.profiles.items()}
+        replace(self.card, prototypes=names).write(self.folder)
+        profiles = {USUAL + topic: returns for topic, returns in self.usual_returns.items()}
+        for gate, profile in self.profiles.items():
+            profiles |= _arrays_of(profile, f"{gate}.") | {f"{gate}.gram": self.grams[gate]}
+        write_arrays(self.folder / PROFILES, profiles)
+        parts = self.scorer, self.scorer.layers, self.scorer.layers.densities
+        write_arrays(self.folder / CALIBRATION, {key: v for part in parts for key, v in _arrays_of(part).items()})
+
+
+def _arrays_of(part: Any, prefix: str = "") -> dict[str, NDArray]:
+    return {prefix + key: value for key, value in vars(part).items() if isinstance(value, np.ndarray)}
 
 
 def write_arrays(path: Path, arrays: dict[str, NDArray]) -> None:
@@ -51,21 +60,27 @@ def load_model(folder: Path, card: Card | None = None) -> Model:
     card = card or read_card(folder)
     gates = [step.name for step in card.steps if step.gate]
     try:
-        profiles, calibration = load_file(folder / PROFILES), load_file(folder / CALIBRATION)
-        densities = _gather(LogitDensities, calibration, "")
-        return Model(
-            folder,
-            card,
-            {gate: _gather(Profile, profiles, f"{gate}.") for gate in gates},
-            {gate: profiles[f"{gate}.gram"] for gate in gates},
-            Scorer(card.class_layer, card.smoothing, densities, calibration["class_map"], calibration["objectness"]),
-        )
+        stored, calibration = load_file(folder / PROFILES), load_file(folder / CALIBRATION)
+        profiles = {
+            gate: _gather(Profile, stored, f"{gate}.", names=tuple(Name(*name) for name in card.prototypes[gate]))
+            for gate in gates
+        }
+        layers = _gather(ClassLayers, calibration, densities=_gather(LogitDensities, calibration))
+        scorer = _gather(Scorer, calibration, layer=card.class_layer, layers=layers)
+        grams = {gate: stored[f"{gate}.gram"] for gate in gates}
     except (OSError, SafetensorError, KeyError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error}") from error
+    for gate, profile in profiles.items():
+        if len(profile.names) != len(profile.counts):
+            raise InputError(
+                f"{folder / CARD} names {len(profile.names)} prototypes of {gate}, not {len(profile.counts)}."
+            )
+    usual = {key.removeprefix(USUAL): returns for key, returns in stored.items() if key.startswith(USUAL)}
+    return Model(folder, card, profiles, grams, scorer, usual)
 
 
-def _gather(kind: Any, arrays: dict[str, NDArray], prefix: str) -> Any:
-    return kind(*(arrays[prefix + part.name] for part in fields(kind)))
+def _gather(kind: Any, arrays: dict[str, NDArray], prefix: str = "", **given: Any) -> Any:
+    return kind(**given, **{part.name: arrays[prefix + part.name] for part in fields(kind) if part.name not in given})
 
 
 def open_model(name: str = "") -> Model:

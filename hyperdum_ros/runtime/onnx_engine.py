@@ -33,15 +33,16 @@ class OnnxGate:
 
     def __init__(self, session: onnxruntime.InferenceSession, profile: Sequence[NDArray]) -> None:
         self._session, self._profile, self._binding = session, profile, session.io_binding()
-        self._band_shape, self._columns = session.get_inputs()[0].shape[1:], PATCHES + len(profile[1])
+        self._band_shape, self._columns = session.get_inputs()[0].shape[1:], PATCHES + sum(map(len, profile[:2]))
         for name, array in zip(("table", "prototypes", "levels"), profile, strict=True):
             self._binding.bind_cpu_input(name, array)
 
-    def __call__(self, features: NDArray, support: NDArray | None = None) -> Sequence[NDArray]:
-        bands, reading = features.reshape(-1, *self._band_shape), np.empty((len(features), self._columns), np.float32)
+    def __call__(self, features: NDArray, symptoms: NDArray | None = None) -> Sequence[NDArray]:
+        bands = features.reshape(-1, *self._band_shape)
+        reading = np.empty((len(features if symptoms is None else symptoms), self._columns), np.float32)
         self._binding.bind_cpu_input("bands", bands)
-        if support is not None:
-            self._binding.bind_cpu_input("support", support)
+        if symptoms is not None:
+            self._binding.bind_cpu_input("symptoms", symptoms)
         for name, array in (("weighted", bands), ("reading", reading)):
             self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
         self._session.run_with_iobinding(self._binding)

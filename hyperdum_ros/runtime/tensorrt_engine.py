@@ -61,11 +61,11 @@ class TensorRtGraph:
 def exported_gate(trt: Any, model: Model, step: Step, device: torch.device) -> Runner:
     """Where Triton is absent. It stays in FP32, which the sums and cosines need."""
     assert step.gate
-    graph, rows = TensorRtGraph(trt, model.graph(step), half=False), step.gate.patches[0]
+    graph, rows = TensorRtGraph(trt, model.graph(step), half=False), step.gate.tiles[0]
     profile = [torch.tensor(array, device=device) for array in model.gate_inputs(step)]
 
-    def run(features: Tensor, *support: Tensor) -> Sequence[Tensor]:
-        weighted, reading = graph(features.unflatten(2, (rows, -1)), *profile, *support)
+    def run(features: Tensor, *symptoms: Tensor) -> Sequence[Tensor]:
+        weighted, reading = graph(features.unflatten(2, (rows, -1)), *profile, *symptoms)
         return weighted.view(features.shape), reading
 
     return run

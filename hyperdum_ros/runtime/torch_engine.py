@@ -32,7 +32,7 @@ def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device,
 
         assert isinstance(gate, Gate)
         form = partial(fused_gate, gate)
-    return lambda features, *support: form(features, *profile, *support)
+    return lambda features, *symptoms: form(features, *profile, *symptoms)
 
 
 def graph_runner(module: nn.Module, device: torch.device, dtype: torch.dtype) -> Runner:

@@ -62,7 +62,14 @@ class Intake:
             except InputError as error:
                 self._on_error(topic, error)
         scans, images = ({topic: decoded[topic] for topic in topics} for topics in (self.rig.lidars, self.rig.cameras))
-        frame = Frame(moment.stamp_ns, self.frame_id, scans, images)
+        origins = {
+            topic: self._mount(moment.messages[topic][1].header.frame_id)[:3, 3]
+            for topic, scan in scans.items()
+            if scan is not None
+        }
+        if self.frame_id == self._base_frame:  # a cloud that comes in the base frame hides where its lidar is
+            origins = {topic: origin for topic, origin in origins.items() if np.linalg.norm(origin) > 0.1}
+        frame = Frame(moment.stamp_ns, self.frame_id, scans, images, origins=origins)
         ground_from_frame = self.ground.update(frame.points)
         return (
             frame

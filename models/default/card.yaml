@@ -12,42 +12,58 @@ widths:
 steps:
 - name: lidar_encoder
   inputs: [raster]
-  outputs: [lidar_features, lidar_support]
+  outputs: [lidar_features]
+  gate: null
+- name: lidar_symptoms
+  inputs: [sweeps]
+  outputs: [lidar_symptoms]
   gate: null
 - name: lidar_gate
-  inputs: [lidar_features, lidar_support]
+  inputs: [lidar_features, lidar_symptoms]
   outputs: [lidar_weighted, lidar_reading]
   gate:
     channels: 32
-    patches: [4, 4]
+    patches: [1, 24]
     channel_dimensions: 10000
-    patch_dimensions: 1024
+    patch_dimensions: 512
+    radial: true
 - name: camera_encoder
   inputs: [strips]
-  outputs: [camera_features]
+  outputs: [camera_features, camera_symptoms]
   gate: null
 - name: camera_gate
-  inputs: [camera_features]
+  inputs: [camera_features, camera_symptoms]
   outputs: [camera_weighted, camera_reading]
   gate:
     channels: 48
-    patches: [2, 4]
+    patches: [3, 8]
     channel_dimensions: 10000
-    patch_dimensions: 1024
+    patch_dimensions: 512
+    radial: false
 - name: head
   inputs: [lidar_weighted, camera_weighted, table]
   outputs: [head]
   gate: null
 outputs: [head, lidar_reading, camera_reading]
-contexts: [day, night, overcast, simulated, sunny]
+prototypes:
+  lidar_gate:
+  - [day, '', 0]
+  - [overcast, '', 0]
+  - [sunny, '', 0]
+  - [simulated, '', 0]
+  camera_gate:
+  - [day, '', 0]
+  - [night, '', 0]
+  - [overcast, '', 0]
+  - [sunny, '', 0]
+  - [simulated, '', 0]
 class_layer: map
-smoothing: 0.0001
 about:
   licence: 'CC BY-NC-SA 4.0, as the training data: no commercial use'
   command: hyperdum train argoverse astyx-overcast-1 astyx-overcast-3 astyx-sunny kitti-0005 kitti-0013 kitti-0060 kitti-singles-0926
     kitti-singles-0926-lidar kitti-singles-0928 kitti-singles-0928-lidar kitti-singles-0929 kitti-singles-1003 nuscenes-0523
-    --out=MODEL --steps=12000 --weighting-steps=1200 --simulated-frames=150 --patch-dimensions=1024 --base-frame=base_link
-    '--context=overcast=astyx-overcast-*' --context=sunny=astyx-sunny
+    --out=MODEL --steps=12000 --symptom-steps=7000 --weighting-steps=4000 --simulated-frames=150 --patch-dimensions=512
+    --bins=25 --base-frame=base_link '--context=overcast=astyx-overcast-*' --context=sunny=astyx-sunny
   camera_stem: timm/resnet18.a1_in1k (Apache-2.0)
   data:
   - {drive: argoverse, context: day, trained_on: 70, calibrated_on: 9}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from hyperdum_ros.detection import raster
+from hyperdum_ros.detection import raster, sweeps
 from hyperdum_ros.detection.boxes import footprint_iou
 from hyperdum_ros.detection.layout import AXIS, CLASSES, HEADING, HEAT, LOG_SIZE, OFFSET, Layout, Z
 from hyperdum_ros.detection.peaks import boxes_of, find_objects
@@ -10,6 +10,7 @@ from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.detection.sources import Raster, Strips
 from hyperdum_ros.detection.strips import view_of
 from hyperdum_ros.detection.task import rig_table
+from hyperdum_ros.hdc.spec import sector_of
 from hyperdum_ros.learning.targets import box_targets
 
 LAYOUT = Layout()
@@ -68,3 +69,15 @@ def test_footprint_iou():
     box = np.array([0, 0, 0, 4, 2, 1, 0.0])
     assert footprint_iou(box, box + np.pi / 2 * np.eye(7)[6]) == pytest.approx(4 / 12)
     assert footprint_iou(box, box + 9 * np.eye(7)[0]) == 0
+
+
+def test_a_sweep_bins_points_by_their_azimuth_and_slope_from_the_lidar():
+    rng, origin = np.random.default_rng(0), np.array([1.0, -0.5, 1.7])
+    row, column = rng.integers(sweeps.ROWS, size=3000), rng.integers(sweeps.COLUMNS, size=3000)
+    azimuth = ((column + rng.uniform(0.2, 0.8, 3000)) / sweeps.COLUMNS - 0.5) * 2 * np.pi
+    rays = np.c_[np.cos(azimuth), np.sin(azimuth), sweeps.LOWEST_SLOPE + (row + 0.5) * sweeps.SLOPE_STEP]
+    sweep, returns = sweeps.make_sweep((origin + 20 * rays).astype("f4"), origin)
+    assert set(zip(*np.nonzero(sweep[sweeps.COUNT]), strict=True)) == set(zip(row, column, strict=True))
+    np.testing.assert_allclose(sweep[sweeps.NEAREST, row, column], np.log(2), atol=1e-4)
+    sectors = sector_of(*rays[row < sweeps.ROAD_ROWS, :2].T, sweeps.SECTORS)
+    np.testing.assert_array_equal(returns, np.bincount(sectors))

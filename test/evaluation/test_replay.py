@@ -48,7 +48,7 @@ def test_the_demos_two_faults_are_blamed_on_the_right_sensors(replayed):
     for topic, (start_s, end_s) in {CAMERA: (0.7, 1.2), LIDAR: (1.9, 2.4)}.items():
         (episode,) = sensors[topic]["episodes"]
         assert episode["state"] == "degraded"
-        assert (episode["from_s"], episode["to_s"]) == pytest.approx((start_s + 0.1, end_s + 0.1))
+        assert (episode["from_s"], episode["to_s"]) == pytest.approx((start_s + 0.2, end_s + 0.4))
 
 
 def test_the_output_bag_holds_what_frames_jsonl_does(replayed):

@@ -56,9 +56,16 @@ def test_an_engine_follows_onnx_runtime_as_frames_change(model, name, monkeypatc
     pipeline, first = Pipeline(Settings(engine=name.split()[0]), model), probe_frame(2)
     dead_camera, dead_lidar = (
         replace(first, images=first.images | {"/camera_0": None}),
-        replace(first, scans={"/lidar": None}),
+        replace(first, scans={"/lidar_0": None}),
     )
-    for frame in (first, probe_frame(2, 25_000), dead_camera, dead_lidar, probe_frame(2, 200_000, (1280, 720)), first):
+    for frame in (
+        first,
+        probe_frame(2, 25_000),
+        dead_camera,
+        dead_lidar,
+        probe_frame(2, 200_000, (1280, 720), 2),
+        first,
+    ):
         check_agreement(pipeline.engine, OnnxEngine(model), pipeline.task.inputs(frame))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
-from gate_cases import SHAPES, gate_case
+from gate_cases import CASES, gate_case
 
 from hyperdum_ros.hdc.kernel import fused_gate
 
@@ -24,16 +24,15 @@ def compare(gate, arguments, tolerance):
     return found[1].cpu()
 
 
-@pytest.mark.parametrize("supported", [False, True])
-@pytest.mark.parametrize("name", SHAPES)
-def test_it_equals_the_gate(name, supported):
-    compare(*gate_case(name, supported), 2e-4)
+@pytest.mark.parametrize(("name", "symptoms"), CASES)
+def test_it_equals_the_gate(name, symptoms):
+    compare(*gate_case(name, symptoms), 2e-4)
 
 
 @pytest.mark.parametrize("name", ["even", "odd"])
 def test_it_equals_the_gate_in_fp16(name):
-    gate, (features, *profile, support) = gate_case(name, supported=True)
-    compare(gate, [features.half(), *profile, support.half()], 2e-3)
+    gate, (features, *profile, symptoms) = gate_case(name, symptoms=True)
+    compare(gate, [features.half(), *profile, symptoms.half()], 2e-3)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

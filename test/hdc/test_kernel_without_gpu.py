@@ -14,6 +14,7 @@ from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.spec import KNOTS, GateSpec
 
 ORIN, ADA, HOPPER, THOR, BLACKWELL = 87, 89, 90, 110, 120
+POINTERS = {torch.float16: "*fp16", torch.float32: "*fp32", torch.int32: "*i32"}
 
 
 def test_the_kernel_equals_the_gate_in_the_interpreter():
@@ -38,9 +39,7 @@ class Compiler:
     def compile(self, *arguments):
         named = dict(zip(self.function.arg_names, arguments, strict=True))
         constants = {name: value for name, value in named.items() if not torch.is_tensor(value)}
-        signature = {
-            n: "constexpr" if n in constants else f"*fp{8 * value.element_size()}" for n, value in named.items()
-        }
+        signature = {n: "constexpr" if n in constants else POINTERS[value.dtype] for n, value in named.items()}
         source = triton.compiler.ASTSource(self.function, signature, constants)
         self.binaries.append(triton.compile(source, target=self.target).asm["cubin"])
 
@@ -63,7 +62,7 @@ def test_the_kernel_compiles(architecture, step, pipeline, monkeypatch):
         torch.zeros(spec.patch_count, 5, spec.patch_dimensions),
         torch.zeros(3, 2),
     )
-    support = [torch.zeros(1, 1, *size).half()] * (step == "lidar_gate")
-    kernel.fused_gate(Gate(spec), torch.zeros(1, spec.channels, *size).half(), *profile, *support)
-    assert len(binaries) == 4 + len(support)
+    symptoms = [torch.zeros(2, spec.channels, *spec.patches).half()] * (step != "paper")
+    kernel.fused_gate(Gate(spec), torch.zeros(1, spec.channels, *size).half(), *profile, *symptoms)
+    assert len(binaries) == 4
     assert all(binary.startswith(b"\x7fELF") for binary in binaries)

@@ -50,13 +50,12 @@ def test_the_detector_learns_a_batch(tmp_path):
         Detector(Layout(), Widths(8, 8, (8, 8, 8))),
         [],
     )
-    camera = detector.camera_encoder(batch["strips"]).detach()
+    camera = detector.camera_encoder(batch["strips"])[0].detach()
     detector.camera_encoder.requires_grad_(False)
+    detector.lidar_symptoms.requires_grad_(False)
 
     def losses(_):
-        terms = detection_losses(
-            detector.head(detector.lidar_encoder(batch["raster"])[0], camera, batch["table"]), batch
-        )
+        terms = detection_losses(detector.head(detector.lidar_encoder(batch["raster"]), camera, batch["table"]), batch)
         totals.append(sum(terms.values()).item())
         return terms
 
@@ -65,7 +64,16 @@ def test_the_detector_learns_a_batch(tmp_path):
 
 
 def test_train_makes_a_model_that_runs(demo_bag, records, tmp_path):
-    flags = "--steps=3", "--weighting-steps=2", "--simulated-frames=0", "--context=town=dri*", "--patch-dimensions=256"
+    flags = (
+        "--steps=3",
+        "--symptom-steps=3",
+        "--weighting-steps=2",
+        "--bins=7",
+        "--smoothing=0.02",
+        "--simulated-frames=0",
+        "--context=town=dri*",
+        "--patch-dimensions=256",
+    )
     done = hyperdum("train", demo_bag, "--out", tmp_path / "model", *flags)
     assert done.returncode == 0, done.stderr
     pipeline = Pipeline(Settings(model=str(tmp_path / "model")))
@@ -73,6 +81,8 @@ def test_train_makes_a_model_that_runs(demo_bag, records, tmp_path):
         {"drive": "drive", "context": "town", "trained_on": 27, "calibrated_on": 3}
     ]
     assert {health.context for health in pipeline.process(frames_of(records)[0]).sensors.values()} == {"town"}
+    layers = pipeline.model.scorer.layers
+    assert (layers.densities.histograms.shape, layers.smoothings.tolist()) == ((4, 7), [0.02, 0.02])
     assert load_file(tmp_path / "model/weights.safetensors")["lidar_gate.gains"].any()
     assert not list((tmp_path / "model").glob("checkpoints*"))
 

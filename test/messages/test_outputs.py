@@ -36,15 +36,15 @@ def test_markers_clear_the_last_ones_expire_and_show_the_90_percent_ellipse(publ
 
 
 def test_the_ground_heat_map_lies_where_its_patch_does(published):
-    patches = np.zeros((4, 4))
-    patches[3, 0] = 1  # far ahead and far right
+    patches = np.zeros((1, 24))
+    patches[0, 8] = 1  # from 60 to 45 degrees to the right
     grid = published(lidar=patches)["heatmap/lidar"]
-    row, column = divmod(int(np.argmax(grid.data)), grid.info.width)  # x runs fastest
-    origin = grid.info.origin.position
-    assert (
-        origin.x + (column + 0.5) * grid.info.resolution,
-        origin.y + (row + 0.5) * grid.info.resolution,
-    ) == pytest.approx((38.4, -38.4))
+    rows, columns = np.divmod(np.flatnonzero(grid.data), grid.info.width)  # x runs fastest
+    origin, cell_m = grid.info.origin.position, grid.info.resolution
+    bearings = np.degrees(
+        np.arctan2(origin.y + (rows + 0.5) * cell_m, origin.x + (columns + 0.5) * cell_m - 0.8)
+    )  # from the lidar
+    assert (bearings.min(), bearings.max()) == pytest.approx((-60, -45), abs=1.5)
 
 
 def test_the_camera_heat_map_reddens_its_own_part_of_the_image(published):

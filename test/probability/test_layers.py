@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hyperdum_ros.probability.calibration import fit_logistic, fit_monotone
+from hyperdum_ros.probability.calibration import (
+    calibration_error,
+    fit_logistic,
+    fit_monotone,
+    fit_quantile,
+    fit_temperature,
+    rate_bound,
+    softmax,
+)
+from hyperdum_ros.probability.classes import ClassLayers
 from hyperdum_ros.probability.layers import LogitDensities
 
 
@@ -31,8 +40,8 @@ def test_the_authors_logits_give_the_papers_f_score(shared, layer, published):
     assert 100 * np.mean(f_scores) == pytest.approx(published, abs=0.6)
 
 
-def test_an_object_that_fits_no_class_keeps_its_mass_as_unknown(pipeline):
-    probabilities = pipeline.model.scorer.class_probabilities(np.array([[-50.0, -50, -50, -50], [3.5, -1, -2, -2]]))
+def test_an_object_that_fits_no_class_keeps_its_mass_as_unknown(model):
+    probabilities = model.scorer.layers.probabilities(np.array([[-50.0] * 4, [50, -3, -4, -4]]), model.scorer.layer)
     assert probabilities[0].tolist() == [0, 0, 0, 0, 1]
     assert probabilities[1, 0] > 0.8
     assert probabilities[1].sum() == pytest.approx(1)
@@ -51,3 +60,34 @@ def test_the_logistic_fit_recovers_known_coefficients_and_keeps_the_prior_withou
     features = np.c_[rng.normal(size=(20_000, 2)), np.zeros(20_000)]
     outcomes = rng.random(20_000) < stats.logistic.cdf(features @ [2, -0.5, 0])
     np.testing.assert_allclose(fit_logistic(features, outcomes, np.array([0, 0, 1.0])), [2, -0.5, 1], atol=0.08)
+
+
+def test_the_quantile_fit_follows_a_spread_that_grows():
+    rng = np.random.default_rng(0)
+    x = rng.random(20_000)
+    found = fit_quantile(np.c_[np.ones_like(x), x], rng.normal(0, 1 + 2 * x), 0.9)
+    np.testing.assert_allclose(found, stats.norm.ppf(0.9) * np.array([1, 2]), atol=0.12)
+
+
+def test_the_temperature_is_the_factor_by_which_logits_are_too_sure():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (20_000, 3))
+    assert fit_temperature(2.5 * logits, (logits + rng.gumbel(size=logits.shape)).argmax(1)) == pytest.approx(
+        2.5, abs=0.08
+    )
+
+
+@pytest.mark.parametrize(("events", "trials"), [(0, 20), (3, 600)])
+def test_the_rate_bound_is_the_exact_one(events, trials):
+    assert rate_bound(events, trials) == pytest.approx(stats.binomtest(events, trials).proportion_ci(0.9).high)
+
+
+@pytest.mark.parametrize("layer", ["ml", "map"])
+def test_on_the_authors_logits_the_calibrated_layers_mean_what_they_say(shared, layer):
+    data = np.load(shared("samples/ml-map-kitti-rgb.npz"))
+    logits, labels = data["test_logits"].astype(float), data["test_labels"].astype(int)
+    layers = ClassLayers.fit((data["train_logits"], data["train_labels"]), (logits[::2], labels[::2]))
+    raw, calibrated = layers.densities.scores(logits[1::2], layer), layers.probabilities(logits[1::2], layer)
+    before, after = (calibration_error(p.max(1), 1.0 * (p.argmax(1) == labels[1::2])) for p in (raw, calibrated))
+    assert after < 0.02 < 0.15 < before
+    np.testing.assert_allclose(layers.probabilities(logits, "softmax")[:, :-1], softmax(logits))

@@ -59,7 +59,7 @@ def test_tensorrt_builds_every_shipped_graph(pipeline, records):
     for step in pipeline.model.card.steps:
         shapes = [array.shape for array in inputs[step.name]]
         if step.gate:
-            (n, c, height, width), rows = shapes[0], step.gate.patches[0]
+            (n, c, height, width), rows = shapes[0], step.gate.tiles[0]
             shapes = [
                 (n, c, rows, height // rows, width),
                 *(part.shape for part in pipeline.model.gate_inputs(step)),

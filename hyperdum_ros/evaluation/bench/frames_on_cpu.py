@@ -38,9 +38,9 @@ def without_gates(settings: Settings) -> Pipeline:
     def bypass(gate: Runner) -> Runner:
         readings: list[object] = []
 
-        def run(features: object, *support: object) -> tuple[object, object]:
+        def run(features: object, *symptoms: object) -> tuple[object, object]:
             if not readings:
-                readings.append(gate(features, *support)[1])
+                readings.append(gate(features, *symptoms)[1])
             return features, readings[0]
 
         return run

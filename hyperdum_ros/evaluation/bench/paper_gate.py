@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.projection import Projection
-from hyperdum_ros.hdc.prototypes import bundle
+from hyperdum_ros.hdc.prototypes import Name, bundle
 from hyperdum_ros.hdc.spec import GateSpec
 
 PAPER_CHANNELS, PAPER_SIZE, PAPER_CONTEXTS = (256, 80), (64, 512), 4
@@ -28,9 +28,12 @@ class Case:
     def random(cls, spec: GateSpec, size: tuple[int, int] = PAPER_SIZE, contexts: int = PAPER_CONTEXTS) -> "Case":
         rng, count = np.random.default_rng(0), 2 * spec.channels // spec.patch_count + contexts
         patches = rng.normal(0.5, 0.05, (count, spec.patch_count, spec.channels)).astype(np.float32)
-        projection = Projection.fit(spec, patches.mean(1), patches.reshape(-1, spec.channels))
+        projection = Projection.fit(spec, patches.mean(1), patches)
         profile = bundle(
-            projection, patches.mean(1), patches, np.ones(patches.shape[:2]), np.arange(count) % contexts, contexts
+            projection,
+            projection.places(patches.mean(1)),
+            patches,
+            [Name(str(index % contexts)) for index in range(count)],
         )
         # Its gains stay at zero: scaling in place takes the same work, and leaves the features fit for the next round.
         features = torch.from_numpy(rng.random((1, spec.channels, *size), np.float32))

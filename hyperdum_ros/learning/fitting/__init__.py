@@ -1,0 +1,1 @@
+"""`hyperdum fit`: a model adapted to a rig, with no labels, no gradient step and no PyTorch."""

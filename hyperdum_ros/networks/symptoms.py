@@ -1,0 +1,52 @@
+"""Small branches that show a sensor's condition to its gate.
+
+The detector's own features will not do: it learns to overlook mud and noise, and its features change with the scene.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from hyperdum_ros.detection.layout import STRIP_PATCH
+from hyperdum_ros.detection.sweeps import ROWS, SWEEP_CHANNELS
+from hyperdum_ros.networks.blocks import conv
+
+WIDTH = 48
+
+
+class InContext(nn.Module):
+    """Each place beside the whole map: a dark corner is a shadow by day, and nothing at night."""
+
+    def __init__(self, symptoms: int) -> None:
+        super().__init__()
+        self.whole = nn.Conv2d(2 * WIDTH, WIDTH, 1)
+        self.layers = nn.Sequential(conv(WIDTH, WIDTH, 1), conv(WIDTH, symptoms, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        summary = torch.cat([x.mean((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)], 1)
+        return self.layers(x + self.whole(summary))
+
+
+class CameraSymptoms(nn.Sequential):
+    """From the ImageNet stem's output to one vector for each patch."""
+
+    def __init__(self, inputs: int, symptoms: int) -> None:
+        local = conv(inputs, 32, 2, 2), conv(32, WIDTH, stride=2), conv(WIDTH, WIDTH)  # at a 16th of the strip's size
+        super().__init__(*local, InContext(symptoms), nn.AvgPool2d((STRIP_PATCH[0] // 16, STRIP_PATCH[1] // 16)))
+
+
+class LidarSymptoms(nn.Module):
+    """(lidars, SWEEP_CHANNELS, ROWS, COLUMNS) sweeps to (lidars, symptoms, 1, SECTORS)."""
+
+    REACH = 5  # sectors to each side
+
+    def __init__(self, symptoms: int) -> None:
+        super().__init__()
+        self.local = nn.Sequential(conv(SWEEP_CHANNELS, 16, 4, 2), conv(16, 24, 4, 2), conv(24, 32, 4, 2))
+        self.column = nn.Conv2d(32, WIDTH, (ROWS // 8, 1))
+        self.around = nn.Conv2d(WIDTH, WIDTH, (1, 2 * self.REACH + 1))
+        self.in_context = InContext(symptoms)
+
+    def forward(self, sweeps: Tensor) -> Tensor:
+        sectors = self.column(self.local(sweeps)).relu()
+        ring = torch.cat([sectors[..., -self.REACH :], sectors, sectors[..., : self.REACH]], 3)
+        return self.in_context(sectors + self.around(ring).relu())
