@@ -27,9 +27,8 @@ class Pipeline:
         if settings.class_layer != "auto":
             scorer = replace(scorer, layer=cast(ClassLayer, settings.class_layer))
         self.task = DetectionTask(self.model.card.layout, scorer, settings.min_score, self.model.usual_returns)
-        self._rehearsal = DetectionTask(
-            self.model.card.layout, scorer, settings.min_score, {}
-        )  # a task remembers scans
+        # A task remembers its lidars' scans, so made-up frames go through another.
+        self._rehearsal = DetectionTask(self.model.card.layout, scorer, settings.min_score, {})
         self.engine, self.warning = open_engine(
             self.model, settings.engine, settings.cpu_threads, lambda: self._rehearsal.inputs(probe_frame(cameras=1))
         )
