@@ -28,6 +28,7 @@
   <test_depend>lifecycle_msgs</test_depend>
   <test_depend>python3-psutil</test_depend>
   <test_depend>python3-pytest</test_depend>
+  <test_depend>radar_msgs</test_depend>
   <test_depend>sensor_msgs_py</test_depend>
 
   <export>

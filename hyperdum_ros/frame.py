@@ -1,7 +1,8 @@
 """What goes into the pipeline and what comes out."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -10,8 +11,12 @@ from numpy.typing import NDArray
 from hyperdum_ros.rotations import from_quaternion, to_quaternion, turn
 
 UNKNOWN = "unknown"
+KINDS = ("lidar", "camera", "radar")
+DEGRADED_ABOVE = 0.5  # an uncertainty
 State = Literal["ok", "degraded", "missing"]
 ASSUMED_ORIGIN = np.array([0, 0, 1.8])  # of a lidar whose mount is not known: near enough for any car
+INSIDE_90 = -2 * np.log(0.1)  # the squared Mahalanobis distance that holds 90% of a 2-D Gaussian
+NO_POINTS = np.zeros((0, 3), np.float32)
 
 
 @dataclass(frozen=True)
@@ -78,19 +83,35 @@ class Frame:
     scans: dict[str, NDArray | None]  # (N, 3) float32, finite
     images: dict[str, Image | None]
     ground_from_frame: NDArray | None = None
-    origins: dict[str, NDArray] = field(default_factory=dict)  # where each lidar is, if that is known
+    origins: dict[str, NDArray] = field(default_factory=dict)  # where each lidar and radar is, if that is known
+    radars: dict[str, NDArray | None] = field(default_factory=dict)  # targets, as `scans`; there may be none in one
 
     def origin(self, topic: str) -> NDArray:
         return self.origins.get(topic, ASSUMED_ORIGIN)
 
     def moved(self, matrix: NDArray) -> "Frame":
-        scans = {
-            topic: None if scan is None else cv2.transform(scan[:, None], matrix[:3])[:, 0]
-            for topic, scan in self.scans.items()
-        }
+        scans, radars = (
+            {topic: _moved(cloud, matrix) for topic, cloud in clouds.items()} for clouds in (self.scans, self.radars)
+        )
         images = {topic: image and image.moved(matrix) for topic, image in self.images.items()}
         origins = {topic: matrix[:3] @ [*origin, 1] for topic, origin in self.origins.items()}
-        return replace(self, scans=scans, images=images, origins=origins)
+        return replace(self, scans=scans, images=images, origins=origins, radars=radars)
+
+    @property
+    def kinds(self) -> "dict[str, Mapping[str, NDArray | Image | None]]":
+        return dict(zip(KINDS, (self.scans, self.images, self.radars), strict=True))
+
+    @property
+    def sensors(self) -> "dict[str, NDArray | Image | None]":
+        return {**self.scans, **self.images, **self.radars}
+
+    def without(self, topics: Collection[str]) -> "Frame":
+        """As if those sensors had given nothing."""
+        kinds: dict[str, Any] = {
+            kind: {topic: None if topic in topics else data for topic, data in getattr(self, kind).items()}
+            for kind in ("scans", "images", "radars")
+        }
+        return replace(self, **kinds)
 
     def published(self, detections: "list[Detection]") -> "list[Detection]":
         """From the level frame into `frame_id`."""
@@ -108,13 +129,27 @@ class Frame:
 
     @property
     def usable(self) -> bool:
+        """Radars alone are not enough to say that nothing is there."""
         return any(self.images.values()) or any(scan is not None for scan in self.scans.values())
 
     @property
     def points(self) -> NDArray:
         """All scans as one (N, 3) array."""
-        scans = [scan for scan in self.scans.values() if scan is not None]
-        return scans[0] if len(scans) == 1 else np.concatenate([np.zeros((0, 3), np.float32), *scans])
+        return _joined(self.scans)
+
+    @property
+    def targets(self) -> NDArray:
+        """All radars' as one (N, 3) array."""
+        return _joined(self.radars)
+
+
+def _joined(clouds: dict[str, NDArray | None]) -> NDArray:
+    given = [cloud for cloud in clouds.values() if cloud is not None]
+    return given[0] if len(given) == 1 else np.concatenate([NO_POINTS, *given])
+
+
+def _moved(cloud: NDArray | None, matrix: NDArray) -> NDArray | None:
+    return cv2.transform(cloud[:, None], matrix[:3])[:, 0] if cloud is not None and len(cloud) else cloud
 
 
 @dataclass(frozen=True)

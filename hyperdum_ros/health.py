@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from numpy.typing import NDArray
 
-from hyperdum_ros.frame import SensorHealth
+from hyperdum_ros.frame import DEGRADED_ABOVE, SensorHealth
 from hyperdum_ros.hdc.spec import CONTEXT, UNCERTAINTY, WEIGHT
 from hyperdum_ros.runtime.model import Model
 
-DEGRADED_ABOVE, RECOVERED_BELOW = 0.5, 0.35  # the gap keeps the state from flapping
+RECOVERED_BELOW = 0.35  # the gap to DEGRADED_ABOVE keeps the state from flapping
 WINDOW, ENOUGH = 5, 3  # frames: one or two odd ones are no fault, and recovery takes a whole window
 FROZEN = "its driver repeats one frame"
 UNFAMILIAR = "it has looked unfamiliar from the start. If it is sound, adapt the model to this rig with `hyperdum fit`"

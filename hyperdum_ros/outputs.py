@@ -8,7 +8,7 @@ import numpy as np
 
 from hyperdum_ros.detection.heatmaps import camera_heatmap, mosaic
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.detection.places import lidar_at
+from hyperdum_ros.detection.places import sector_at
 from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.frame import Frame, Result
 from hyperdum_ros.messages import rasters
@@ -20,7 +20,7 @@ from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.typestore import make
 
 NODE_NAME = "hyperdum"
-GRID_CELLS = 64  # to a side of a lidar's heat map
+GRID_CELLS = 64  # to a side of a lidar's or a radar's heat map
 ALL_CAMERAS, ALL_LIDARS = "heatmap/all/cameras", "heatmap/all/lidars"  # for a view that suits any rig
 
 
@@ -40,7 +40,7 @@ def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str,
             -1, 2
         )
         live = [
-            lidar_at(np.pad(cells, ((0, 0), (0, 1))), frame.origin(topic), patches).reshape(GRID_CELLS, -1)
+            sector_at(np.pad(cells, ((0, 0), (0, 1))), frame.origin(topic), patches).reshape(GRID_CELLS, -1)
             for topic in topics
             if (patches := result.sensors[topic].patches) is not None
         ]
@@ -66,6 +66,7 @@ def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str,
     ):
         yield from ((f"heatmap/{names[topic]}", kind, partial(draw, topic)) for topic in topics)
         yield everything, kind, partial(draw, *topics) if topics else None
+    yield from ((f"heatmap/{names[topic]}", "nav_msgs/OccupancyGrid", partial(ground, topic)) for topic in frame.radars)
     yield (
         "points",
         "sensor_msgs/PointCloud2",

@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.detection.task import DetectionTask
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Frame, Result, SensorHealth
 from hyperdum_ros.health import Health
 from hyperdum_ros.probability.classes import ClassLayer
-from hyperdum_ros.runtime.engines import open_engine
+from hyperdum_ros.runtime.engines import check_agreement, open_engine
 from hyperdum_ros.runtime.model import Model, open_model
+from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.repeats import Repeats
+from hyperdum_ros.sensors.rig import NONE
 from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.settings import Settings
 
@@ -23,7 +26,7 @@ class Pipeline:
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
         settings = settings or Settings()
         self.model = model or open_model(settings.model)
-        scorer = self.model.scorer
+        self.settings, scorer = suited(settings, self.model), self.model.scorer
         if settings.class_layer != "auto":
             scorer = replace(scorer, layer=cast(ClassLayer, settings.class_layer))
         self.task = DetectionTask(self.model.card.layout, scorer, settings.min_score, self.model.usual_returns)
@@ -36,21 +39,22 @@ class Pipeline:
         self.outputs: dict[str, NDArray] = {}  # the engine's, on the latest usable frame
 
     def process(self, frame: Frame) -> Result:
-        if not frame.usable:
-            return Result(
-                frame.stamp_ns, frame.frame_id, None, dict.fromkeys([*frame.scans, *frame.images], SensorHealth())
-            )
+        if all(data is None for data in frame.sensors.values()):
+            return Result(frame.stamp_ns, frame.frame_id, None, dict.fromkeys(frame.sensors, SensorHealth()))
         frame, frozen = self.repeats.screen(frame)
         self.outputs = outputs = self.engine.run(self.task.inputs(frame))
         sensors = self.health.update(self.task.readings(frame, outputs), frozen)
         self.task.coverage.learn(self.health.sound())
-        return Result(
-            frame.stamp_ns, frame.frame_id, frame.published(self.task.decode(frame, outputs, sensors)), sensors
-        )
+        detections = frame.published(self.task.decode(frame, outputs, sensors)) if frame.usable else None
+        return Result(frame.stamp_ns, frame.frame_id, detections, sensors)
 
-    def warm_up(self, cameras: int, lidars: int = 1) -> None:
-        """Load compiled code and build engines for this many sensors now, not while the first frame waits."""
-        frame = probe_frame(cameras, lidars=max(lidars, 1))
+    def warm_up(self, lidars: int = 1, cameras: int = 0, radars: int = 0) -> None:
+        """Load compiled code and build engines for so many sensors now, not while the first frame waits."""
+        frame = probe_frame(cameras, lidars=max(lidars, 1), radars=radars)
+        if radars and not isinstance(self.engine, OnnxEngine):  # the check at the start skips their graphs
+            check_agreement(
+                self.engine, OnnxEngine(self.model, self.settings.cpu_threads), self._rehearsal.inputs(frame)
+            )
         self._rehearsal.decode(frame, self.engine.run(self._rehearsal.inputs(frame)), {})
 
     def process_messages(self, intake: Intake, moment: Moment) -> tuple[Frame, Result]:
@@ -62,3 +66,12 @@ class Pipeline:
         end = time.perf_counter()
         seconds = {"decode": decoded - start, "detect": end - decoded, "total": end - start}
         return frame, replace(result, latency_ms={stage: 1e3 * taken for stage, taken in seconds.items()})
+
+
+def suited(settings: Settings, model: Model) -> Settings:
+    """Those with which to look for sensors."""
+    if model.card.widths.radar:
+        return settings
+    if set(settings.radar_topics) - {NONE}:
+        raise InputError(f"The model in {model.folder} was trained without radar, so it cannot use one.")
+    return replace(settings, radar_topics=(NONE,))

@@ -19,6 +19,7 @@ def _setting(default: Any, text: str, **more: Any) -> Any:
 class Settings:
     lidar_topics: tuple[str, ...] = _setting((), "PointCloud2 topics, or none. Found if not given.")
     camera_topics: tuple[str, ...] = _setting((), "Image or CompressedImage topics, or none. Found if not given.")
+    radar_topics: tuple[str, ...] = _setting((), "PointCloud2 or RadarScan topics, or none. Found if not given.")
     base_frame: str = _setting("base_link", "The frame of the detections, with z up. Without a base_link, the lidar's.")
     rig: str = _setting("", "A rig.yaml with mounts and lenses, for data that lacks them.")
     body_m: tuple[float, ...] = _setting(

@@ -42,8 +42,8 @@ def bag_rows(bags: list[Path], model: str) -> Iterator[str]:
                 others += np.sum(groups == OTHER)
                 frames = (
                     whole,
-                    replace(whole, images=dict.fromkeys(whole.images)),
-                    replace(whole, scans=dict.fromkeys(whole.scans)),
+                    whole.without(whole.images | whole.radars),
+                    whole.without(whole.scans | whole.radars),
                 )
                 for (sensors, pipeline), frame in zip(pipelines.items(), frames, strict=True):
                     if not frame.usable or (sensors != "both" and OTHER not in groups):
@@ -62,7 +62,7 @@ def bag_rows(bags: list[Path], model: str) -> Iterator[str]:
                             verdicts[layer].append(verdicts_of(found, truth, layout.classes))
     yield header("Layer", "Calibration error", "Brier skill", "False boxes scored 0.5 or more", "True ones")
     for layer in LAYERS:
-        _, score, hit, _ = pooled(verdicts[layer])
+        _, score, hit, *_ = pooled(verdicts[layer])
         counts = (int(np.sum((score >= 0.5) & (hit == outcome))) for outcome in (0, 1))
         yield row(layer, f"{calibration_error(score, hit, 0.3):.3f}", f"{brier_skill(score, hit):.3f}", *counts)
     yield header(f"On {others} unknown objects", "Layer", "Best class: mean", "variance", "Published", "as `unknown`")

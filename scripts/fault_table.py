@@ -1,4 +1,4 @@
-"""How well each made-up fault is found, and what it does to the scores. Each bag needs labels, a lidar and a camera."""
+"""How well each made-up fault is found. Each bag needs a lidar and a camera."""
 
 import tempfile
 from collections import defaultdict
@@ -18,26 +18,24 @@ from mahalanobis import PEERS, Mahalanobis
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
-from hyperdum_ros.data.bag import LABELS, open_bag
+from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
-from hyperdum_ros.data.corruptions import FAULTS, LIDAR_FAULTS, SEVERITIES, UNSEEN, Corruption
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, SEVERITIES, UNSEEN, Corruption
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.detection.scoring import INSIDE_90
 from hyperdum_ros.detection.strips import make_strip
 from hyperdum_ros.detection.sweeps import make_sweep
-from hyperdum_ros.evaluation.verdicts import Verdicts, pooled, verdicts_of
 from hyperdum_ros.frame import Frame
 from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.learning.fitting.survey import showing_symptoms
 from hyperdum_ros.pipeline import Pipeline
-from hyperdum_ros.probability.calibration import brier_skill, calibration_error, rate_bound
+from hyperdum_ros.probability.calibration import rate_bound
 from hyperdum_ros.runtime.model import open_model
 from hyperdum_ros.settings import Settings
 
+FAULTS = CAMERA_FAULTS | LIDAR_FAULTS
 EPISODE = 5  # frames, after which the fault moves: to another place, and to the next camera
 LOCAL = ("mud", "glare", "raindrops", "blocked_sector", "cut_short")
-COUNTED_FROM = 0.3
 GATES = ("lidar_gate", "camera_gate")
 HELD = "held"  # at middle severity, in one place of one sensor, to the end
 
@@ -55,14 +53,11 @@ class Look:
     placed: tuple[bool, float] = (False, 0)  # whether the fault touched its most uncertain patch, and what share of all
 
 
-Run = tuple[list[Look], Verdicts]
-
-
-def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict[tuple[str, str] | None, Run]:
+def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict[tuple[str, str] | None, list[Look]]:
     """By kind and severity, the faulty sensor in each frame. Under None, all sensors on the clean drive."""
     cv2.setNumThreads(0)
     with open_bag(path) as bag, tempfile.TemporaryDirectory() as work:
-        recording, labels = Recording(bag, Settings(), Layout.strip_width), bag.labels(LABELS, Settings.base_frame)
+        recording = Recording(bag, Settings(), Layout.strip_width)
         frames = [recording.intake.decode(moment) for moment in recording]
         if fitted:
             frames = frames[len(frames) // 2 :]
@@ -73,8 +68,8 @@ def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict
             fit([Path(work, "first")], Path(work, "model"), Settings(model=model_name, threads=1))
         model = showing_symptoms(open_model(f"{work}/model" if fitted else model_name))
 
-        def run(kind: str | None, severity: float, episode_frames: int = EPISODE) -> Run:
-            pipeline, looks, verdicts = Pipeline(Settings(threads=1), model), [], []
+        def run(kind: str | None, severity: float, episode_frames: int = EPISODE) -> list[Look]:
+            pipeline, looks = Pipeline(Settings(threads=1), model), []
             for index, clean in enumerate(frames):
                 if kind and index < sound_first:
                     pipeline.process(clean)
@@ -86,7 +81,6 @@ def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict
                 topic = topics[episode % len(topics)]
                 frame = Corruption(kind, severity, episode).of_frame(clean, topic) if kind else clean
                 result = pipeline.process(frame)
-                verdicts.append(verdicts_of(result.detections, labels[frame.stamp_ns], model.card.layout.classes))
                 for sensor, seen in pipeline.task.readings(frame, pipeline.outputs, "symptoms").items():
                     if seen and (sensor == topic or not kind):
                         health = result.sensors[sensor]
@@ -94,7 +88,7 @@ def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict
                         highest = health.uncertainty == max(h.uncertainty for h in result.sensors.values() if h.context)
                         placed = touched(clean, frame, sensor, health.patches) if kind in LOCAL else look.placed
                         looks.append(replace(look, highest=highest, placed=placed))
-            return looks, pooled(verdicts)
+            return looks
 
         moving = {(kind, name): run(kind, SEVERITIES[name]) for kind, name in product(FAULTS, SEVERITIES)}
         return (
@@ -126,10 +120,10 @@ def detection_rows(drives: list[dict], peers: dict[str, Mahalanobis]) -> Iterato
     areas, together = defaultdict(list), defaultdict(list)
     for name, method in methods.items():
         clean = [
-            {gate: [method(look) for look in runs[None][0] if look.gate == gate] for gate in GATES} for runs in drives
+            {gate: [method(look) for look in runs[None] if look.gate == gate] for gate in GATES} for runs in drives
         ]
         for key in product(FAULTS, SEVERITIES):
-            gate, faulty = drives[0][key][0][0].gate, [[method(look) for look in runs[key][0]] for runs in drives]
+            gate, faulty = drives[0][key][0].gate, [[method(look) for look in runs[key]] for runs in drives]
             areas[name, key] = np.mean(
                 [auroc(sound[gate], spoilt) for sound, spoilt in zip(clean, faulty, strict=True)]
             )
@@ -137,9 +131,9 @@ def detection_rows(drives: list[dict], peers: dict[str, Mahalanobis]) -> Iterato
     yield "| Fault | AUROC: mild | middle | severe | Uncertainty | In time | Held | Lapses | Sensor | Place (chance) |"
     yield "|---" * 10 + "|"
     for kind in sorted(FAULTS, key=UNSEEN.__contains__):
-        looks = {name: [look for runs in drives for look in runs[kind, name][0]] for name in SEVERITIES}
-        onsets = sum(runs[kind, "severe"][0][EPISODE - 1].degraded for runs in drives)
-        held = [[look.degraded for look in runs[kind, HELD][0]] for runs in drives]
+        looks = {name: [look for runs in drives for look in runs[kind, name]] for name in SEVERITIES}
+        onsets = sum(runs[kind, "severe"][EPISODE - 1].degraded for runs in drives)
+        held = [[look.degraded for look in runs[kind, HELD]] for runs in drives]
         placed, chance = np.mean([look.placed for look in looks["middle"]], axis=0)
         cells = (
             kind + " (unseen)" * (kind in UNSEEN),
@@ -165,8 +159,8 @@ def false_alarm_row(drives: list[dict]) -> str:
     rigs = [
         np.array(
             [
-                [look.degraded for look in runs[None][0] if look.topic == topic]
-                for topic in {look.topic for look in runs[None][0]}
+                [look.degraded for look in runs[None] if look.topic == topic]
+                for topic in {look.topic for look in runs[None]}
             ]
         )
         for runs in drives
@@ -178,22 +172,6 @@ def false_alarm_row(drives: list[dict]) -> str:
         f"95% bounds: {rate_bound(frames.sum(), len(frames)):.1%} of frames, were they independent; "
         f"{rate_bound(sum(map(any, tracks)), len(tracks)):.0%} of such sensor drives ({len(tracks)} seen)."
     )
-
-
-def score_rows(drives: list[dict]) -> Iterator[str]:
-    yield "\n| Fault | Calibration error | Worst severity | Vehicles | People | Brier skill | In the 90% ellipse |"
-    yield "|---" * 7 + "|"
-    for kind in (None, *sorted(FAULTS, key=UNSEEN.__contains__)):
-        parts = [pooled(runs[kind and (kind, name)][1] for runs in drives) for name in SEVERITIES]
-        group, score, hit, error = pooled(parts)
-        worst = max(calibration_error(part.score, part.hit, COUNTED_FROM) for part in parts)
-        whole, *groups = (
-            calibration_error(score[own], hit[own], COUNTED_FROM) for own in (group >= 0, group == 0, group == 1)
-        )
-        errors = whole, worst, *groups
-        inside = np.mean(error[~np.isnan(error) & (score >= COUNTED_FROM)] <= INSIDE_90)
-        cells = kind or "none", *(f"{error:.3f}" for error in errors), f"{brier_skill(score, hit):.2f}", f"{inside:.0%}"
-        yield f"| {' | '.join(cells)} |"
 
 
 def main(
@@ -208,7 +186,7 @@ def main(
     with ProcessPoolExecutor(Settings().cpu_threads, get_context("spawn")) as pool:
         drives = list(pool.map(partial(runs_of, model_name=model, sound_first=sound_first, fitted=fitted), bags))
     peers = Mahalanobis.of_gates(open_model(model), sorted(trained_on.iterdir())) if trained_on else {}
-    print(*detection_rows(drives, peers), false_alarm_row(drives), *score_rows(drives), sep="\n")
+    print(*detection_rows(drives, peers), false_alarm_row(drives), sep="\n")
 
 
 if __name__ == "__main__":

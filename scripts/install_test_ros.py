@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hyperdum_ros.messages.typestore import VISION_FIELDS
+from hyperdum_ros.messages.typestore import RADAR_FIELDS, VISION_FIELDS
 
 PREFIX = Path(sys.prefix)
 ROS_WHEELS = {
@@ -26,6 +26,7 @@ ROS_WHEELS = {
 TOOLS = ["empy==3.3.4", "catkin_pkg", "setuptools<80", "colcon-core", "colcon-ros", "colcon-bash", "colcon-test-result"]
 MESSAGES = {
     "vision_msgs": VISION_FIELDS,
+    "radar_msgs": RADAR_FIELDS,
     "tf2_msgs": {"TFMessage": ["geometry_msgs/TransformStamped[] transforms"]},
     "autoware_perception_msgs": {
         "ObjectClassification": ["uint8 label", "float32 probability"],

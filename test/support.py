@@ -72,6 +72,27 @@ def cloud(head, points, dtype=XYZ, height=1, row_padding=0, **overrides):
     )
 
 
+def radar_scan(head, targets):
+    x, y, z = np.array(targets, float).reshape(-1, 3).T
+    polar = zip(np.sqrt(x * x + y * y + z * z), np.arctan2(y, x), np.arctan2(z, np.hypot(x, y)), strict=True)
+    returns = [make("radar_msgs/RadarReturn", range=r, azimuth=a, elevation=e) for r, a, e in polar]
+    return make("radar_msgs/RadarScan", header=head, returns=returns)
+
+
+def radar_cloud(head, targets):
+    return cloud(head, targets, np.dtype([*XYZ.descr, ("doppler", "<f4"), ("rcs", "<f4")]))
+
+
+def with_radar(records, topic, form=radar_cloud):
+    """A radar at the lidar's mount, which reports some of what stands ahead of it."""
+
+    def echoes(message):
+        points = points_of(message)
+        return form(message.header, points[(points[:, 0] > np.abs(points[:, 1])) & (points[:, 2] > -1.4)][::5])
+
+    return records + [(topic, echoes(message), at) for name, message, at in records if name == LIDAR]
+
+
 def raw_image(head, pixels, encoding, padding=0, **overrides):
     rows = np.pad(np.frombuffer(pixels.tobytes(), "u1").reshape(len(pixels), -1), ((0, 0), (0, padding)))
     sizes = {"height": len(pixels), "width": pixels.shape[1], "step": rows.shape[1]}
@@ -112,7 +133,7 @@ def frames_of(records, errors=None, **settings):
 
     chosen = Settings(**settings)
     rig_file, types = read_rig_file(chosen.rig), {topic: message.__msgtype__ for topic, message, _ in records}
-    rig = find_rig(types, chosen.lidar_topics, chosen.camera_topics, rig_file.cameras)
+    rig = find_rig(types, chosen, rig_file.cameras)
     intake = Intake(rig, rig_file, chosen, 384, on_error)
     pushed = (intake.push(*record) for record in sorted(records, key=lambda r: r[2]) if record[0] in rig.topics)
     return [intake.decode(m) for moments in pushed for m in moments] + [intake.decode(m) for m in intake.sync.flush()]

@@ -23,6 +23,10 @@ def doctor(
     """Check a rig's topics, timing and calibration, and write a parameter file for it."""
     if live == (bag is not None):
         raise InputError("Give either a bag or --live.")
+    from hyperdum_ros.pipeline import suited
+    from hyperdum_ros.runtime.model import open_model
+
+    settings = suited(settings, open_model(settings.model))
     if bag:
         from hyperdum_ros.evaluation.doctor import examine_bag
 

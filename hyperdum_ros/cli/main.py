@@ -11,6 +11,7 @@ from hyperdum_ros.cli.doctor import doctor
 from hyperdum_ros.cli.export import export
 from hyperdum_ros.cli.fit import fit
 from hyperdum_ros.cli.replay import replay
+from hyperdum_ros.cli.study import study
 from hyperdum_ros.cli.train import train
 from hyperdum_ros.errors import EngineError, InputError
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (replay, demo, doctor, fit, train, export, build, bench):
+for command in (replay, demo, doctor, fit, train, study, export, build, bench):
     app.command()(command)
 
 

@@ -58,15 +58,21 @@ class Bag:
             raise InputError(f"{self.path} is damaged: {error}") from error
 
     @property
-    def size(self) -> int:
-        """In bytes."""
-        return sum(file.stat().st_size for file in (self.path.iterdir() if self.path.is_dir() else [self.path]))
+    def identity(self) -> str:
+        """The same for this recording wherever it lies."""
+        size = sum(file.stat().st_size for file in (self.path.iterdir() if self.path.is_dir() else [self.path]))
+        return repr((self.start_ns, self.duration_ns, sorted(self.counts.items()), size))
 
     @property
-    def label_topic(self) -> str | None:
+    def label_topic(self) -> str:
         """/labels, or else its only Detection3DArray topic."""
         topics = [topic for topic, kind in self.types.items() if kind == DETECTIONS]
-        return LABELS if LABELS in topics else topics[0] if len(topics) == 1 else None
+        if LABELS not in topics and len(topics) != 1:
+            raise InputError(
+                f"{self.path} needs one Detection3DArray topic of labels, or one named /labels. "
+                f"Found: {', '.join(topics) or 'none'}."
+            )
+        return LABELS if LABELS in topics else topics[0]
 
     def labels(self, topic: str, frame_id: str) -> dict[int, Labels]:
         """The boxes of a Detection3DArray topic, by stamp."""

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.data import camera_faults as camera
 from hyperdum_ros.data import lidar_faults as lidar
+from hyperdum_ros.data import radar_faults as radar
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Frame
+from hyperdum_ros.sensors.limits import MAX_CAMERAS
 
 Fault = Callable[[NDArray, float, Generator, Generator], NDArray]
 
@@ -30,7 +32,8 @@ CAMERA_FAULTS = _by_name(
 LIDAR_FAULTS = _by_name(
     lidar.fog, lidar.jitter, lidar.lost_beams, lidar.blocked_sector, lidar.snow, lidar.crosstalk, lidar.cut_short
 )
-FAULTS = CAMERA_FAULTS | LIDAR_FAULTS
+RADAR_FAULTS = _by_name(radar.ghosts, radar.interference, radar.fading)
+FAULTS = CAMERA_FAULTS | LIDAR_FAULTS | RADAR_FAULTS
 UNSEEN = ("glare", "raindrops", "snow", "crosstalk", "cut_short")  # kept out of all training and tuning
 SEVERITIES = {"mild": 1 / 3, "middle": 2 / 3, "severe": 1.0}
 
@@ -47,12 +50,23 @@ class Corruption:
         if not 0 < self.severity <= 1:
             raise InputError(f"A fault's severity is {self.severity}; it must be above 0 and at most 1.")
 
+    @property
+    def sensor(self) -> str:
+        """The kind that it befalls."""
+        return "camera" if self.kind in CAMERA_FAULTS else "lidar" if self.kind in LIDAR_FAULTS else "radar"
+
     def of_pixels(self, pixels: NDArray, moment: int = 0) -> NDArray:
         return self._apply(pixels, moment)
 
     def of_points(self, points: NDArray, origin: NDArray, moment: int = 0) -> NDArray:
         origin = origin.astype(np.float32)
         return self._apply(points - origin, moment) + origin
+
+    def of_all(self, frame: Frame) -> Frame:
+        """With every sensor of its kind at fault, each in a way of its own."""
+        for index, topic in enumerate(frame.kinds[self.sensor]):
+            frame = replace(self, seed=self.seed * MAX_CAMERAS + index).of_frame(frame, topic)
+        return frame
 
     def of_frame(self, frame: Frame, topic: str) -> Frame:
         """With the sensor on `topic` at fault, if it gave anything."""
@@ -62,6 +76,10 @@ class Corruption:
         if (scan := frame.scans.get(topic)) is not None:
             points = self.of_points(scan, frame.origin(topic), frame.stamp_ns)
             return replace(frame, scans=frame.scans | {topic: points if len(points) else None})
+        if (targets := frame.radars.get(topic)) is not None:
+            return replace(
+                frame, radars=frame.radars | {topic: self.of_points(targets, frame.origin(topic), frame.stamp_ns)}
+            )
         return frame
 
     def _apply(self, data: NDArray, moment: int) -> NDArray:

@@ -7,21 +7,32 @@ from itertools import islice
 from hyperdum_ros.data.bag import Bag, Record
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.intake import Intake
-from hyperdum_ros.sensors.rig import TF, find_rig
+from hyperdum_ros.sensors.radars import Sign, sign_of
+from hyperdum_ros.sensors.rig import CLOUDS, TF, find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
 from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.sensors.transforms import MissingTransformError
 from hyperdum_ros.settings import Settings
 
 FIRST_TRANSFORMS = 500  # messages on /tf, among which a mount that is repeated there must appear
+FIRST_CLOUDS = 200  # among which one must not be empty
+
+
+def _first_sign(bag: Bag, topic: str) -> Sign | None:
+    records = islice(bag.messages([topic], lambda *_: None), FIRST_CLOUDS)
+    return next(filter(None, (sign_of(message) for _, message, _ in records)), None)
 
 
 class Recording:
-    """Iterate for the moments, and give each to `intake.decode` for a frame. A missing transform ends the run."""
+    """Iterate for the moments, and give each to `intake.decode` for a frame.
+
+    A missing transform ends the run, unless it is only a radar's.
+    """
 
     def __init__(self, bag: Bag, settings: Settings, min_image_width: int) -> None:
         rig_file = read_rig_file(settings.rig)
-        self.bag, self.rig = bag, find_rig(bag.types, settings.lidar_topics, settings.camera_topics, rig_file.cameras)
+        signs = {topic: _first_sign(bag, topic) for topic, kind in bag.types.items() if kind == CLOUDS[0]}
+        self.bag, self.rig = bag, find_rig(bag.types, settings, rig_file.cameras, signs)
         self.intake = Intake(self.rig, rig_file, settings, min_image_width, self._note)
         self.expected_frames = bag.counts[self.rig.sensors[0]]
         self._skipped: Counter[str] = Counter()
@@ -47,7 +58,7 @@ class Recording:
         ]
 
     def _note(self, topic: str, error: InputError) -> None:
-        if isinstance(error, MissingTransformError):
+        if isinstance(error, MissingTransformError) and topic not in self.rig.radars:
             raise InputError(f"{topic}: {error}.")
         self._skipped[topic] += 1
         self._first_problem.setdefault(topic, str(error))

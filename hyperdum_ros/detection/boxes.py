@@ -22,6 +22,12 @@ def footprint_iou(a: NDArray, b: NDArray) -> float:
     return float(overlap / (a[3] * a[4] + b[3] * b[4] - overlap))
 
 
+def gaps_m(places: NDArray, boxes: NDArray) -> NDArray:
+    """(N, M): how far each of (N, 2) places lies beyond each box's nearer sides; negative inside it."""
+    (dx, dy), cos, sin = (places[:, None] - boxes[:, :2]).transpose(2, 0, 1), np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
+    return np.maximum(np.abs(dx * cos + dy * sin) - boxes[:, 3] / 2, np.abs(dy * cos - dx * sin) - boxes[:, 4] / 2)
+
+
 @numba.njit(cache=True, nogil=True)
 def containing_box(points: NDArray, boxes: NDArray, margin_m: float) -> NDArray:
     """For each of (N, 3) points, the index of a box that holds it, or -1. The road under a box is not held."""

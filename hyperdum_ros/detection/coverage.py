@@ -1,7 +1,7 @@
 """How many returns each lidar usually gets. Only that tells a 64-beam lidar that has lost half from a 32-beam one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,11 @@ from hyperdum_ros.frame import Frame
 
 FIRST_SCANS, MEMORY_SCANS = 5, 600
 OTHER_DRIVE_NS = -(10**9), 3600 * 10**9  # a step of the stamps beyond these
+
+
+def usual_of(returns: Sequence[NDArray]) -> NDArray:
+    """From a drive's first scans' counts by sector."""
+    return np.quantile(returns[:FIRST_SCANS], 0.5, axis=0, method="lower")
 
 
 class Coverage:
@@ -41,7 +46,7 @@ class Coverage:
                 continue
             if len(first := self._first[topic]) < FIRST_SCANS:
                 first.append(returns)
-                self._usual[topic] = np.quantile(first, 0.5, axis=0, method="lower")
+                self._usual[topic] = usual_of(first)
             else:
                 step = (returns - self._usual[topic]) / MEMORY_SCANS
                 self._usual[topic] = self._usual[topic] + (step if topic in sound else np.maximum(step, 0))

@@ -1,12 +1,12 @@
 """The sizes and channel orders on which the task and the network agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 RASTER_CHANNELS = 16
 HEAD_STRIDE = 2  # raster cells to one cell of the fused map
 STRIP_STRIDE = 8  # strip pixels to one camera feature
 STRIP_PATCH = (32, 48)  # rows and columns of strip pixels that share one uncertainty
-DEPTH_BINS = 24
+DEPTH_CUES, DEPTH_BINS = 2, 48  # an object's size in the image, and where it meets the road
 
 # The head's channels.
 HEAT = 0
@@ -14,9 +14,10 @@ OFFSET = slice(1, 3)  # from the cell's centre to the box's, in metres
 Z = 3
 LOG_SIZE = slice(4, 7)
 AXIS = slice(7, 9)  # cos and sin of twice the yaw: exact even where front and back look alike
-HEADING = slice(9, 11)  # cos and sin of the yaw: only chooses between the axis's two ends
+HEADING = slice(9, 11)  # its part along the axis is the log odds that this end is the front
 LOG_SPREAD = slice(11, 13)  # Laplace scale of the centre, along and across the box
-CLASSES = 13  # logits from here on
+AWAY = 13  # more of those log odds, for the end that is farther from us: a camera tells a tail from a nose
+CLASSES = 14  # logits from here on
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Layout:
     @property
     def head_cell_m(self) -> float:
         return self.cell_m * HEAD_STRIDE
+
+    @property
+    def coarse(self) -> "Layout":
+        """With the head's cells as the raster's."""
+        return replace(self, cell_m=self.head_cell_m, cells=self.cells // HEAD_STRIDE)
 
     @property
     def feature_size(self) -> tuple[int, int]:

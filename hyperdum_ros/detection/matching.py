@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.boxes import footprint_iou
+from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.scoring import PEOPLE
 
 HIT_IOU, HIT_DISTANCE_M = 0.5, 1.0
@@ -24,8 +25,15 @@ SYNONYMS = {
 
 
 def class_of(name: str, classes: Sequence[str]) -> int:
-    known = name.lower() if name.lower() in classes else SYNONYMS.get(name.lower())
-    return classes.index(known) if known in classes else OTHER
+    """The class of that very name, or else the one that holds it."""
+    wider = SYNONYMS.get(name.lower())
+    names = (name.lower(), wider, *["person"] * ("pedestrian" in (name.lower(), wider)))
+    return next((classes.index(known) for known in names if known in classes), OTHER)
+
+
+def are_road_users(classes: Sequence[str]) -> bool:
+    """If not, made-up objects might be taught as background where they are one of the user's classes."""
+    return all(name in Layout.classes or name in SYNONYMS for name in classes)
 
 
 def groups_of(kinds: NDArray, classes: Sequence[str]) -> NDArray:
@@ -36,13 +44,14 @@ def groups_of(kinds: NDArray, classes: Sequence[str]) -> NDArray:
 def match(boxes: NDArray, labels: NDArray, groups: NDArray, loosely: bool = False) -> NDArray:
     """For (N, 7) boxes in order of confidence, the index of the label that each hits, or -1. A label is hit once.
 
-    A vehicle is hit by overlap or, `loosely`, within NEAR_M. Anything else is hit by distance.
+    A vehicle is hit by overlap or, `loosely`, within NEAR_M. Anything else, or as small as a cone, is hit by distance.
     """
     found, free = np.full(len(boxes), -1), np.ones(len(labels), bool)
-    reach_m = np.where(groups == 0, NEAR_M if loosely else labels[:, 3], HIT_DISTANCE_M)
+    large = (groups == 0) & (labels[:, 3:5].max(1) > HIT_DISTANCE_M)
+    reach_m = np.where(large, NEAR_M if loosely else labels[:, 3], HIT_DISTANCE_M)
     for index, distances_m in enumerate(np.linalg.norm(boxes[:, None, :2] - labels[:, :2], axis=2)):
         for label in sorted(np.flatnonzero(free & (distances_m <= reach_m)), key=distances_m.__getitem__):
-            if loosely or groups[label] != 0 or footprint_iou(boxes[index], labels[label]) >= HIT_IOU:
+            if loosely or not large[label] or footprint_iou(boxes[index], labels[label]) >= HIT_IOU:
                 found[index], free[label] = label, False
                 break
     return found

@@ -4,7 +4,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.detection.layout import AXIS, HEADING, HEAT, LOG_SIZE, LOG_SPREAD, OFFSET, Layout, Z
+from hyperdum_ros.detection.boxes import gaps_m
+from hyperdum_ros.detection.layout import AWAY, AXIS, HEADING, HEAT, LOG_SIZE, LOG_SPREAD, OFFSET, Layout, Z
 from hyperdum_ros.errors import EngineError
 
 MIN_HEAT_LOGIT = -2.3  # cooler cells make no box scored 0.05, and have next to no vote in one
@@ -12,6 +13,7 @@ MAX_CELLS = 6000  # about 600 objects
 MAX_SIDE_M = 40.0
 MIN_REACH_M = 0.45  # two centres nearer than this are one object, however small
 VOTE_M = 0.6
+BESIDE_SHARE = 0.25  # of a footprint
 
 
 def find_objects(head: NDArray, layout: Layout) -> NDArray:
@@ -29,15 +31,16 @@ def find_objects(head: NDArray, layout: Layout) -> NDArray:
 def boxes_of(rows: NDArray) -> NDArray:
     """(N, 7) boxes."""
     yaw = np.arctan2(*rows[:, AXIS].T[::-1]) / 2
-    backwards = np.cos(yaw) * rows[:, HEADING.start] + np.sin(yaw) * rows[:, HEADING.start + 1] < 0
+    outwards = rows[:, OFFSET] / (np.hypot(*rows[:, OFFSET].T)[:, None] + 1e-6)
+    heading = rows[:, HEADING] + rows[:, AWAY, None] * outwards
+    backwards = np.cos(yaw) * heading[:, 0] + np.sin(yaw) * heading[:, 1] < 0
     sizes = np.exp(np.clip(rows[:, LOG_SIZE], np.log(0.1), np.log(MAX_SIDE_M)))
     return np.column_stack([rows[:, OFFSET], rows[:, Z], sizes, yaw - backwards * np.copysign(np.pi, yaw)])
 
 
 def is_own_body(boxes: NDArray) -> NDArray:
     """Nothing else can stand on the base frame's origin."""
-    x, y, cos, sin = boxes[:, 0], boxes[:, 1], np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
-    return (np.abs(x * cos + y * sin) < boxes[:, 3] / 2) & (np.abs(y * cos - x * sin) < boxes[:, 4] / 2)
+    return gaps_m(np.zeros((1, 2)), boxes)[0] < 0
 
 
 def covariances_of(rows: NDArray, yaw: NDArray) -> NDArray:
@@ -60,7 +63,9 @@ def _merge(rows: NDArray, boxes: NDArray) -> NDArray:
         along, across = max(boxes[i, 3] * 0.6, MIN_REACH_M), max(boxes[i, 4] * 0.6, MIN_REACH_M)
         for j in range(i, len(rows)):
             dx, dy = boxes[j, 0] - boxes[i, 0], boxes[j, 1] - boxes[i, 1]
-            if abs(dx * cos + dy * sin) < along and abs(dy * cos - dx * sin) < across and not taken[j]:
+            # A far smaller box that stands outside is a person beside a vehicle.
+            reach = 0.75 if boxes[j, 3] * boxes[j, 4] < BESIDE_SHARE * boxes[i, 3] * boxes[i, 4] else 1.0
+            if abs(dx * cos + dy * sin) < reach * along and abs(dy * cos - dx * sin) < reach * across and not taken[j]:
                 vote = np.exp(2 * min(rows[j, HEAT], 0.0) - (dx * dx + dy * dy) / VOTE_M**2)
                 taken[j], votes = True, votes + vote
                 for channel in range(rows.shape[1]):

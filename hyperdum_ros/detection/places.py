@@ -4,14 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.strips import View
+from hyperdum_ros.frame import DEGRADED_ABOVE
 from hyperdum_ros.hdc.spec import sector_of
 
 
-def lidar_at(centres: NDArray, origin: NDArray, patches: NDArray, returns: NDArray | None = None) -> NDArray:
-    """With its `returns` by sector, NaN where it does not look: far from any return, and with no alarm about that."""
+def sector_at(centres: NDArray, origin: NDArray, patches: NDArray, returns: NDArray | None = None) -> NDArray:
+    """A lidar's or a radar's.
+
+    With its `returns` by sector, NaN where it does not look: far from any return, and with no alarm about that.
+    """
     (x, y, _), values = (centres - origin).T, patches.ravel()
     if returns is not None and returns.any():
-        looks = (returns + np.roll(returns, 1) + np.roll(returns, -1) > 0) | (values > 0.5)
+        looks = (returns + np.roll(returns, 1) + np.roll(returns, -1) > 0) | (values > DEGRADED_ABOVE)
         values = np.where(looks, values, np.nan)
     return values[sector_of(x, y, len(values))]
 

@@ -8,7 +8,9 @@ from hyperdum_ros.rotations import rigid, turn
 from hyperdum_ros.sensors.rig_file import OPTICAL
 
 
-def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384, 192), lidars: int = 1) -> Frame:
+def probe_frame(
+    cameras: int, points: int = 20_000, size: tuple[int, int] = (384, 192), lidars: int = 1, radars: int = 0
+) -> Frame:
     """Flat ground with car-sized lumps, and cameras in a ring that see coloured blocks."""
     rng = np.random.default_rng(0)
     azimuth, range_m = rng.uniform(0, 2 * np.pi, points), 3 + rng.exponential(12, points)
@@ -25,4 +27,5 @@ def probe_frame(cameras: int, points: int = 20_000, size: tuple[int, int] = (384
             blocks[np.arange(size[1]) * 12 // size[1]][:, np.arange(size[0]) * 24 // size[0]].copy(), camera
         )
     scans: dict[str, NDArray | None] = {f"/lidar_{i}": scan[i::lidars].astype(np.float32) for i in range(lidars)}
-    return Frame(0, "base_link", scans, images)
+    echoes: dict[str, NDArray | None] = {f"/radar_{i}": scan[i::36].astype(np.float32) for i in range(radars)}
+    return Frame(0, "base_link", scans, images, radars=echoes)

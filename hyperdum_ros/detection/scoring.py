@@ -1,38 +1,42 @@
 """An object's scores and covariance, from the head's row and the sensors' uncertainty at its place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.layout import CLASSES, HEAT, LOG_SPREAD, OFFSET
+from hyperdum_ros.frame import INSIDE_90, KINDS
 from hyperdum_ros.probability.calibration import fit_quantile, sigmoid, softmax
 from hyperdum_ros.probability.classes import ClassLayer, ClassLayers
 
-PEOPLE = ("pedestrian", "cyclist")  # the second group; all other classes are the first
+PEOPLE = (
+    "pedestrian",
+    "cyclist",
+    "person",
+    "person_sitting",
+    "motorcyclist",
+)  # the second group; all other classes are the first
 GROUPS = ("vehicles", "people")
-FEATURES = 15
+FEATURES = 17
 SCORE_STEPS = np.linspace(0, 1, 101)
-INSIDE_90 = -2 * np.log(0.1)  # the squared Mahalanobis distance that holds 90% of a 2-D Gaussian
 
 
-def evidence_of(
-    rows: NDArray, classes: Sequence[str], lidars: Sequence[NDArray], cameras: Sequence[NDArray]
-) -> NDArray:
+def evidence_of(rows: NDArray, classes: Sequence[str], doubts: Mapping[str, Sequence[NDArray]]) -> NDArray:
     """(N, FEATURES) that tell how good a box is. Heat is the second.
 
-    `lidars` and `cameras` are each sensor's (N,) uncertainties at the boxes, NaN where it does not see one.
+    `doubts` holds, by kind, each sensor's (N,) uncertainties at the boxes, NaN where it does not see one.
     """
     chances, heat, spread = softmax(rows[:, CLASSES:]), rows[:, HEAT], rows[:, LOG_SPREAD].mean(1) + 2
     person, undecided = chances[:, np.isin(classes, PEOPLE)].sum(1), 1 - chances.max(1)
-    lidar, camera = (np.fmin.reduce([np.full(len(rows), np.nan), *part]) for part in (lidars, cameras))
-    blind, filmed, lidar, camera = np.isnan(lidar), ~np.isnan(camera), np.nan_to_num(lidar), np.nan_to_num(camera)
+    least = [np.fmin.reduce([np.full(len(rows), np.nan), *doubts.get(kind, ())]) for kind in KINDS]
+    (lit, filmed, echoed), (lidar, camera, radar) = ~np.isnan(least), np.nan_to_num(least)
     return np.column_stack(
         [
             *(np.ones(len(rows)), heat, spread, undecided, np.hypot(*rows[:, OFFSET].T) / 50),
             *(person, person * heat, person * spread),
-            *(lidar, lidar * heat, lidar * spread, blind, blind * heat, filmed, camera),
+            *(lidar, lidar * heat, lidar * spread, ~lit, ~lit * heat, filmed, camera, echoed, radar),
         ]
     )
 

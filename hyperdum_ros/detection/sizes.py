@@ -8,3 +8,4 @@ class Widths:
     lidar: int = 32
     camera: int = 48
     fusion: tuple[int, int, int] = (32, 64, 96)  # at 1, 2 and 4 head cells
+    radar: int = 16  # 0 for a model that has seen none

@@ -1,8 +1,10 @@
-"""One lidar's scan as that lidar sees it, by azimuth and slope. Its faults show there, and not from above."""
+"""One lidar's or radar's cloud as that sensor sees it, all round. Its faults show there, and not from above."""
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from hyperdum_ros.hdc.spec import sector_of
 
 SECTORS = 24  # counterclockwise from straight behind, as `sector_of` counts them
 ROWS, COLUMNS = 32, 8 * SECTORS
@@ -13,6 +15,8 @@ SWEEP_CHANNELS = 6
 OWN_BODY_M = 1.2
 MAX_POINTS = 48_000  # of a larger scan, evenly spaced ones are read
 FEW_RETURNS = 20.0  # in a sector: a shortfall among so few says little
+RADAR_ROW_M = 2.5
+FEW_TARGETS = 32  # fewer show no fault: a side radar that faces a wall would pass for a fading one
 
 
 def make_sweep(points: NDArray, origin: NDArray, usual: NDArray | None = None) -> tuple[NDArray, NDArray]:
@@ -25,6 +29,16 @@ def make_sweep(points: NDArray, origin: NDArray, usual: NDArray | None = None) -
     if usual is not None:
         sweep[SHORTFALL] = np.repeat(4 * np.maximum(usual - returns, 0) / (usual + FEW_RETURNS), COLUMNS // SECTORS)
     return sweep, returns
+
+
+def radar_sweep(targets: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
+    """A (1, ROWS, COLUMNS) map by range and azimuth, since many radars measure no height, and counts by sector."""
+    x, y, _ = (targets - origin).T
+    row = np.minimum(np.hypot(x, y) / RADAR_ROW_M, ROWS - 1).astype(int)
+    counts = np.bincount(row * COLUMNS + sector_of(x, y, COLUMNS), minlength=ROWS * COLUMNS).reshape(1, ROWS, COLUMNS)
+    return np.log1p(3 * counts * (len(targets) >= FEW_TARGETS), dtype=np.float32), counts.reshape(
+        ROWS, SECTORS, -1
+    ).sum((0, 2))
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

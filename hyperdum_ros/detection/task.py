@@ -10,17 +10,18 @@ from hyperdum_ros.detection.coverage import Coverage
 from hyperdum_ros.detection.layout import HEAD_STRIDE, Layout
 from hyperdum_ros.detection.lift import lift_table
 from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
-from hyperdum_ros.detection.places import camera_at, lidar_at
+from hyperdum_ros.detection.places import camera_at, sector_at
 from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.detection.scoring import Scorer, evidence_of
 from hyperdum_ros.detection.sources import Raster, Strips
 from hyperdum_ros.detection.strips import View, view_at_stamp
-from hyperdum_ros.frame import UNKNOWN, Detection, Frame, SensorHealth
+from hyperdum_ros.detection.sweeps import radar_sweep
+from hyperdum_ros.frame import ASSUMED_ORIGIN, NO_POINTS, UNKNOWN, Detection, Frame, SensorHealth
 
 
 @lru_cache(maxsize=16)
 def rig_table(views: tuple[View | None, ...], layout: Layout) -> NDArray:
-    """The (1, 2, H, W) lift table of the whole map."""
+    """The (1, 3, H, W) lift table of the whole map."""
     centres = cell_centres((-layout.range_m, -layout.range_m), layout.cells // HEAD_STRIDE, layout.head_cell_m)
     table = lift_table(centres, views, layout)[None].copy()
     table.flags.writeable = False
@@ -30,23 +31,31 @@ def rig_table(views: tuple[View | None, ...], layout: Layout) -> NDArray:
 class DetectionTask:
     def __init__(self, layout: Layout, scorer: Scorer, min_score: float, usual: Mapping[str, NDArray]) -> None:
         self.layout, self.scorer, self.min_score, self.coverage = layout, scorer, min_score, Coverage(usual)
+        self._echoes: dict[str, NDArray] = {}  # each radar's latest targets, counted by sector
 
     def inputs(self, frame: Frame) -> dict[str, Raster | Strips | NDArray]:
         images = list(frame.images.values()) or [None]
-        return {
+        inputs: dict[str, Raster | Strips | NDArray] = {
             "raster": Raster(frame.points, self.layout),
             "sweeps": self.coverage.sweeps(frame),
             "strips": Strips(images, self.layout),
             "table": rig_table(tuple(view_at_stamp(image) if image else None for image in images), self.layout),
         }
+        if frame.radars:
+            given = {t: radar_sweep(cloud, frame.origin(t)) for t, cloud in frame.radars.items() if cloud is not None}
+            self._echoes, spare = {t: s[1] for t, s in given.items()}, radar_sweep(NO_POINTS, ASSUMED_ORIGIN)
+            inputs["radar_raster"] = Raster(frame.targets, self.layout.coarse)
+            inputs["radar_sweeps"] = np.stack([given.get(topic, spare)[0] for topic in frame.radars])
+        return inputs
 
     def readings(
         self, frame: Frame, outputs: dict[str, NDArray], kind: str = "reading"
     ) -> dict[str, tuple[str, NDArray] | None]:
         """For each sensor, its gate and its row of that gate's reading, or of its symptoms."""
         return {
-            topic: None if data is None else (f"{sensor}_gate", outputs[f"{sensor}_{kind}"][slot])
-            for sensor, gave in (("lidar", frame.scans), ("camera", frame.images))
+            topic: (f"{sensor}_gate", outputs[name][slot]) if data is not None and name in outputs else None
+            for sensor, gave in frame.kinds.items()
+            for name in [f"{sensor}_{kind}"]
             for slot, (topic, data) in enumerate(gave.items())
         }
 
@@ -54,11 +63,11 @@ class DetectionTask:
         rows, classes = find_objects(outputs["head"][0], self.layout), self.layout.classes
         boxes = boxes_of(rows)
         local = {topic: self._uncertainty_at(boxes[:, :3], frame, topic, health) for topic, health in sensors.items()}
-        used = (
-            [local[topic] for topic, data in gave.items() if data is not None and topic in local]
-            for gave in (frame.scans, frame.images)
-        )
-        evidence = evidence_of(rows, classes, *used)
+        doubts = {
+            kind: [local[topic] for topic, data in gave.items() if data is not None and topic in local]
+            for kind, gave in frame.kinds.items()
+        }
+        evidence = evidence_of(rows, classes, doubts)
         scores = self.scorer.scores(rows, evidence, classes)
         covariances = covariances_of(rows, boxes[:, 6]) * self.scorer.covariance_factors(evidence)[:, None]
         total = scores.sum(1)
@@ -72,9 +81,9 @@ class DetectionTask:
                 box[6],
                 dict(sorted(zip((*classes, UNKNOWN), chances, strict=True), key=lambda pair: -pair[1])),
                 tuple(covariance),
-                {topic: value for topic, value in zip(local, doubts, strict=True) if value >= 0},
+                {topic: value for topic, value in zip(local, own, strict=True) if value >= 0},
             )
-            for box, chances, covariance, doubts in zip(
+            for box, chances, covariance, own in zip(
                 *(part[kept].tolist() for part in (boxes, scores, covariances, places)), strict=True
             )
         ]
@@ -84,4 +93,7 @@ class DetectionTask:
             return np.ones(len(centres))
         if image := frame.images.get(topic):
             return camera_at(centres, view_at_stamp(image), health.patches)
-        return lidar_at(centres, frame.origin(topic), health.patches, self.coverage.latest.get(topic))
+        if topic in frame.radars and not self._echoes[topic].any():  # nothing tells which way it looks
+            return np.full(len(centres), np.nan)
+        returns = self._echoes if topic in frame.radars else self.coverage.latest
+        return sector_at(centres, frame.origin(topic), health.patches, returns.get(topic))

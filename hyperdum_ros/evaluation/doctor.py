@@ -89,13 +89,13 @@ class Checkup:
 
     def _sensor(self, topic: str, frame: Frame, offers: Mapping[str, str]) -> Iterator[str]:
         stream = self._intake.sync.streams[topic]
-        yield f"{'Lidar' if topic in self.rig.lidars else 'Camera'} {topic}"
+        yield next(f"{kind.title()} {topic}" for kind, topics in frame.kinds.items() if topic in topics)
         rate = f" at {1e9 / stream.period_ns:.1f} Hz" if stream.received > 1 else ""
         yield f"  {stream.received} messages{rate}, about {stream.lost} lost; QoS {offers.get(topic, 'not recorded')}"
         if self._offsets_ms[topic] and stream.lead_ns is not None:
             offset_ms = np.median(self._offsets_ms[topic])
             yield f"  stamped {-stream.lead_ns / 1e6:.0f} ms before it arrives, and {offset_ms:+.0f} ms from its frame"
-        if (scan := frame.scans.get(topic)) is not None:
+        if (scan := (frame.scans | frame.radars).get(topic)) is not None:
             position = self._intake.transforms.lookup(frame.frame_id, self._frame_ids[topic])[:3, 3]
             place = f"at {np.round(position, 2).tolist()} m in '{frame.frame_id}'"
             yield f"  {len(scan):,} points in '{self._frame_ids[topic]}', {place}"
@@ -123,9 +123,8 @@ class Checkup:
                 yield f"  {error}"
 
     def _parameters(self) -> str:
-        chosen = replace(
-            self._settings, lidar_topics=self.rig.lidars or (NONE,), camera_topics=tuple(self.rig.cameras) or (NONE,)
-        )
+        lidars, cameras, radars = (topics or (NONE,) for topics in self.rig.roles)
+        chosen = replace(self._settings, lidar_topics=lidars, camera_topics=cameras, radar_topics=radars)
         values = {
             name: value for name, value in asdict(chosen).items() if value not in ((), "")
         }  # ROS has no empty list

@@ -27,9 +27,9 @@ def replay(path: Path, out: Path, settings: Settings) -> dict[str, Any]:
     with open_bag(path) as bag:
         pipeline = Pipeline(settings)
         layout = pipeline.model.card.layout
-        recording = Recording(bag, settings, layout.strip_width)
+        recording = Recording(bag, pipeline.settings, layout.strip_width)
         history = History(recording.expected_frames, len(recording.rig.cameras), layout.range_m)
-        pipeline.warm_up(len(recording.rig.cameras), len(recording.rig.lidars))
+        pipeline.warm_up(*map(len, recording.rig.roles))
         with staged(out) as folder:
             _detect(recording, pipeline, history, folder)
             if not history.usable_frames:

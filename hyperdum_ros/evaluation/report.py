@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hyperdum_ros.evaluation.history import History
-from hyperdum_ros.health import DEGRADED_ABOVE
+from hyperdum_ros.frame import DEGRADED_ABOVE
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
 

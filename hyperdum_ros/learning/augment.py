@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from hyperdum_ros.detection.boxes import corners
 from hyperdum_ros.detection.strips import View
 from hyperdum_ros.rotations import turn
 
@@ -59,6 +60,34 @@ def reframe(strip: NDArray, view: View, rng: Generator) -> tuple[NDArray, View]:
     if rng.random() < 0.5:
         strip, azimuths = cv2.flip(strip, 1), azimuths[::-1]
     return strip, replace(view, left=azimuths[0], right=azimuths[1], top=slopes[0], bottom=slopes[1])
+
+
+def knocked(view: View, rng: Generator) -> View:
+    """The calibration of a camera that has been turned on its mount, by up to about three degrees."""
+    aside, up = rng.uniform(-0.05, 0.05, 2) * [1, rng.random() < 0.5]
+    return replace(view, left=view.left + aside, right=view.right + aside, top=view.top + up, bottom=view.bottom + up)
+
+
+def erase(strip: NDArray, view: View, boxes: NDArray) -> NDArray:
+    """With what lies beside each box painted over it."""
+    strip, (height, width) = strip.copy(), strip.shape[:2]
+    for box in boxes[np.abs(view.locate(boxes[:, :3])[0] - 0.5) < 0.5]:
+        across, down, _ = view.locate(corners(box))
+        columns, rows = (
+            slice(max(int(places.min() * size), 0), max(int(places.max() * size) + 1, 0))
+            for places, size in ((across, width), (down, height))
+        )
+        strip[rows, columns] = np.roll(strip[rows], columns.stop - columns.start, 1)[:, columns]
+    return strip
+
+
+def other_radar(targets: NDArray, origin: NDArray, rng: Generator) -> NDArray:
+    """As a radar with far fewer targets, or with no elevation, would report them."""
+    rays = (targets - origin) @ turn(rng.normal(0, 0.005))
+    if rng.random() < 0.25:
+        rays = rays[np.abs(rays[:, 2]) < 2.5] * [1, 1, 0]
+    share = np.exp(rng.uniform(-3.5, 0)) if rng.random() < 0.4 else rng.uniform(0.7, 1.3)
+    return (rays[rng.random(len(rays)) < share] + origin).astype(np.float32)
 
 
 def recolour(strip: NDArray, rng: Generator) -> NDArray:

@@ -8,21 +8,24 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from torch import Tensor
 from tqdm import tqdm
 
-from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, training_fault
-from hyperdum_ros.detection.layout import CLASSES, HEAD_STRIDE, Layout
-from hyperdum_ros.detection.matching import JUDGED_WITHIN_M, OTHER, groups_of, match, squared_errors
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, RADAR_FAULTS, training_fault
+from hyperdum_ros.detection.coverage import FIRST_SCANS, usual_of
+from hyperdum_ros.detection.layout import CLASSES, Layout
+from hyperdum_ros.detection.matching import OTHER, groups_of, match, squared_errors
 from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
-from hyperdum_ros.detection.places import camera_at, lidar_at
+from hyperdum_ros.detection.places import camera_at, sector_at
 from hyperdum_ros.detection.scoring import FEATURES, Scorer, evidence_of, fit_widening
 from hyperdum_ros.detection.sources import Raster
-from hyperdum_ros.detection.sweeps import SECTORS, make_sweep
+from hyperdum_ros.detection.sweeps import SECTORS, make_sweep, radar_sweep
 from hyperdum_ros.detection.task import rig_table
+from hyperdum_ros.frame import NO_POINTS
 from hyperdum_ros.hdc.spec import sector_map
 from hyperdum_ros.learning import augment
 from hyperdum_ros.learning.conditions import at_night
-from hyperdum_ros.learning.examples import SIMULATED, Example
+from hyperdum_ros.learning.examples import SIMULATED, Example, by_source
 from hyperdum_ros.learning.recipe import Recipe
 from hyperdum_ros.learning.weighting_stage import GatedDetector
 from hyperdum_ros.probability.calibration import fit_logistic
@@ -31,6 +34,7 @@ from hyperdum_ros.probability.layers import Layer
 
 MAX_FRAMES = 400  # trained ones for the histograms, and as many held-out ones
 HEAT_AS_IT_IS = np.eye(FEATURES)[1]  # the objectness when there is nothing to calibrate on
+EDGE_M = 1.2  # of the map, where objects are cut off
 FIRMNESS = 5.0  # each object comes several times over
 Trial = tuple[Example, NDArray | None]  # with its lidar's usual returns
 
@@ -46,58 +50,71 @@ class Outcomes(NamedTuple):
         return self.rows[self.kind >= 0, CLASSES:], self.kind[self.kind >= 0]
 
 
+def whole_batch(
+    example: Example, usual: NDArray | None, layout: Layout
+) -> tuple[dict[str, Tensor], dict[str, NDArray]]:
+    """One frame's whole map, in the form of a batch of crops; and its lidar's and radar's returns by sector."""
+    blank = np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)
+    sweep, returns = make_sweep(example.points, example.origin, usual)
+    echo, echoes = radar_sweep(*example.radar or (NO_POINTS, example.origin))
+    batch = {
+        "raster": Raster(example.points, layout).on_host(),
+        "radar_raster": Raster(example.targets, layout.coarse).on_host(),
+        "sweeps": sweep[None],
+        "radar_sweeps": echo[None],
+        "sectors": sector_map(layout.coarse.cells, SECTORS)[None],
+        "strips": np.stack([strip for strip, _ in example.strips] or [blank]),
+        "table": rig_table(tuple(view for _, view in example.strips), layout),
+    }
+    return {name: torch.tensor(array) for name, array in batch.items()}, {"lidar": returns, "radar": echoes}
+
+
 @torch.no_grad()
 def outcomes(network: GatedDetector, trials: Iterable[Trial], layout: Layout, title: str) -> Outcomes:
     device, parts = network.detector.head.out.weight.device, []
-    lidar_spec, camera_spec = (network.gate(name).spec for name in ("lidar_gate", "camera_gate"))
-    blank = np.zeros((layout.strip_height, layout.strip_width, 3), np.uint8)
     for example, usual in tqdm(trials, title, unit="frame", mininterval=2):
-        views = tuple(view for _, view in example.strips)
-        batch = {
-            "raster": Raster(example.points, layout).on_host(),
-            "sweeps": make_sweep(example.points, example.origin, usual)[0][None],
-            "sectors": sector_map(layout.cells // HEAD_STRIDE, SECTORS)[None],
-            "strips": np.stack([strip for strip, _ in example.strips] or [blank]),
-            "table": rig_table(views, layout),
+        batch, returns = whole_batch(example, usual, layout)
+        head, readings = network({name: tensor.to(device) for name, tensor in batch.items()})
+        patches = {
+            kind: list(map(network.gate(f"{kind}_gate").spec.patches_of, reading.numpy(force=True)))
+            for kind, reading in readings.items()
         }
-        outputs = network({name: torch.tensor(array, device=device) for name, array in batch.items()})
-        head, lidar, cameras = (output.numpy(force=True) for output in outputs)
-        rows = find_objects(head[0], layout)
+        rows = find_objects(head[0].numpy(force=True), layout)
         boxes = boxes_of(rows)
-        judged = (np.hypot(*boxes[:, :2].T) < JUDGED_WITHIN_M) & ~is_own_body(boxes)
+        judged = (np.hypot(*boxes[:, :2].T) < layout.range_m - EDGE_M) & ~is_own_body(boxes)
         rows, boxes, groups = rows[judged], boxes[judged], groups_of(example.classes, layout.classes)
-        doubts = (
-            [lidar_at(boxes[:, :3], example.origin, lidar_spec.patches_of(lidar[0]))] * bool(len(example.points)),
-            [
-                camera_at(boxes[:, :3], view, camera_spec.patches_of(reading))
-                for view, reading in zip(views, cameras, strict=False)
-            ],
-        )
-        evidence = evidence_of(rows, layout.classes, *doubts)
+        origins = {"lidar": example.origin} if len(example.points) else {}
+        origins |= {"radar": example.radar[1]} if example.radar else {}
+        doubts = {kind: [sector_at(boxes[:, :3], at, patches[kind][0], returns[kind])] for kind, at in origins.items()}
+        filmed = zip(example.strips, patches["camera"], strict=False)
+        doubts["camera"] = [camera_at(boxes[:, :3], view, own) for (_, view), own in filmed]
+        evidence = evidence_of(rows, layout.classes, doubts)
         kinds = np.r_[np.where(example.classes == OTHER, len(layout.classes), example.classes), -1]
         errors = squared_errors(boxes, covariances_of(rows, boxes[:, 6]), example.boxes, groups)
         parts.append((rows, evidence, kinds[match(boxes, example.boxes, groups)], errors))
     return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def trials_of(example: Example, rng: Generator) -> Iterator[Trial]:
+def trials_of(example: Example, usual: NDArray, rng: Generator) -> Iterator[Trial]:
     """The frame as it is, on other rigs and at night, and with each sensor faulty or missing."""
-    usual = make_sweep(example.points, example.origin)[1]
     yield example, usual
+    radar, example = example.radar, replace(example, radar=None)
     for night in (False, True):
         points = augment.other_lidar(example.points, rng) + np.array([0, 0, rng.normal(0, 0.15)], np.float32)
         strips = [(augment.recolour(strip, rng), view) for strip, view in example.strips]
         strips = [(at_night(strip, rng) if night else strip, view) for strip, view in strips]
         yield replace(example, points=points, strips=strips), None
-    for _ in range(3):
-        yield (
-            replace(example, points=training_fault(LIDAR_FAULTS, rng).of_points(example.points, example.origin)),
-            usual,
-        )
+    for echoes in (None, None, radar):
+        points = training_fault(LIDAR_FAULTS, rng).of_points(example.points, example.origin)
+        yield replace(example, points=points, radar=echoes), usual
+    if radar:
+        yield replace(example, radar=(training_fault(RADAR_FAULTS, rng).of_points(*radar), radar[1])), usual
     if example.strips:
         fault = training_fault(CAMERA_FAULTS, rng)
         yield replace(example, strips=[(fault.of_pixels(strip), view) for strip, view in example.strips]), usual
-        yield replace(example, strips=[]) if rng.random() < 0.5 else replace(example, points=example.points[:0]), None
+        yield replace(example, points=NO_POINTS), None
+        if rng.random() < 0.5:
+            yield replace(example, strips=[]), None
 
 
 def calibrate(
@@ -106,8 +123,15 @@ def calibrate(
     trained = [example for example in trained if example.source != SIMULATED]
     rng, (trained, held_out) = np.random.default_rng(0), (p[:: len(p) // MAX_FRAMES + 1] for p in (trained, held_out))
     seen = outcomes(network.eval(), ((example, None) for example in trained), recipe.layout, "class layers")
+    usual = {
+        source: usual_of([make_sweep(example.points, example.origin)[1] for example in drive[:FIRST_SCANS]])
+        for source, drive in by_source(held_out).items()
+    }
     unseen = outcomes(
-        network, (t for example in held_out for t in trials_of(example, rng)), recipe.layout, "calibration"
+        network,
+        (t for example in held_out for t in trials_of(example, usual[example.source], rng)),
+        recipe.layout,
+        "calibration",
     )
     layers, (logits, labels) = ClassLayers.fit(seen.hits, unseen.hits, recipe.bins, recipe.smoothing), unseen.hits
     layer = min(get_args(Layer), key=lambda layer: brier_score(layers.probabilities(logits, layer), labels))

@@ -9,15 +9,17 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from hyperdum_ros.data.corruptions import Corruption
-from hyperdum_ros.detection.sweeps import COUNT, MAX_POINTS, SECTORS, SHORTFALL, make_sweep
+from hyperdum_ros.detection.sweeps import COUNT, FEW_RETURNS, MAX_POINTS, SECTORS, SHORTFALL, make_sweep, radar_sweep
 from hyperdum_ros.frame import ASSUMED_ORIGIN
 from hyperdum_ros.learning import augment
 from hyperdum_ros.learning.examples import Example
 from hyperdum_ros.rotations import turn
 
+NIGHT = "night"  # the context
 KNOWN_SHARE = 0.8  # of faults that begin after the lidar's usual returns have been learned
 CHANGED_GREYS = 3
 DENSE_POINTS = 12_000  # a scan with fewer has no beams to spare
+FEWEST_TARGETS = 150  # among fewer, false ones do not stand out
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,19 @@ def _on_beams(slope: NDArray, rng: Generator) -> NDArray:
     beams = dense + np.cumsum(np.minimum(rng.uniform(0.014, 0.03) * growth ** np.arange(16), 0.16))
     nearest = beams[np.searchsorted((beams[1:] + beams[:-1]) / 2, np.abs(offset))]
     return (np.abs(offset) < dense) | (np.abs(np.abs(offset) - nearest) < rng.uniform(0.005, 0.012))
+
+
+def radar_condition(targets: NDArray, origin: NDArray, fault: Corruption | None, rng: Generator) -> Condition:
+    """Through a radar that faces any way, and has another width, reach and density."""
+    x, y, z = (augment.other_radar(targets, origin, rng) - origin).T
+    range_m = np.hypot(x, y) * np.exp(rng.uniform(-0.3, 0.6))
+    azimuth = np.arctan2(y, x) * rng.choice([-1, 1]) * np.exp(rng.uniform(-0.9, 0.5)) + rng.uniform(-np.pi, np.pi)
+    rays = np.c_[range_m * np.cos(azimuth), range_m * np.sin(azimuth), z][range_m < rng.uniform(40, 200)]
+    seen, counts = sound = radar_sweep(rays, np.zeros(3))
+    if fault and len(rays) >= FEWEST_TARGETS:
+        seen, counts = radar_sweep(fault.of_points(rays, np.zeros(3)), np.zeros(3))
+    changed = np.abs(counts - sound[1]) / (np.maximum(counts, sound[1]) + FEW_RETURNS)
+    return Condition(seen, changed[None].astype(np.float32))
 
 
 def other_camera(example: Example, night: bool, rng: Generator) -> NDArray:

@@ -2,12 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.recording import Recording
@@ -17,8 +19,8 @@ from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.matching import OTHER, SYNONYMS, class_of
 from hyperdum_ros.detection.strips import View, make_strip, view_at_stamp
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.frame import Frame, Labels
-from hyperdum_ros.messages.typestore import DETECTIONS
+from hyperdum_ros.frame import NO_POINTS, Frame, Labels
+from hyperdum_ros.learning import team
 from hyperdum_ros.settings import Settings
 
 SIMULATED = "simulated"
@@ -36,6 +38,11 @@ class Example:
     classes: NDArray  # (M,) indices, or OTHER
     owner: NDArray  # (N,) each point's box, or -1
     origin: NDArray  # of its first lidar
+    radar: tuple[NDArray, NDArray] | None = None  # all radars' (N, 3) targets, and where the first one is
+
+    @property
+    def targets(self) -> NDArray:
+        return self.radar[0] if self.radar else NO_POINTS
 
 
 def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
@@ -47,24 +54,22 @@ def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> E
     strips = [(make_strip(image, layout), view_at_stamp(image)) for image in frame.images.values() if image]
     boxes = labels.boxes[sound]
     owner, origin = containing_box(points, boxes, 0.1).astype(np.int16), frame.origin(next(iter(frame.scans)))
-    return Example(source, points, strips, boxes, classes[sound], owner, origin)
+    radars = [topic for topic, targets in frame.radars.items() if targets is not None]
+    radar = (frame.targets, frame.origin(radars[0])) if radars else None
+    return Example(source, points, strips, boxes, classes[sound], owner, origin, radar)
 
 
 def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Example]:
     with open_bag(path) as bag:
-        if (topic := bag.label_topic) is None:
-            found = ", ".join(topic for topic, kind in bag.types.items() if kind == DETECTIONS) or "none"
-            raise InputError(
-                f"{path} needs one Detection3DArray topic of labels, or one named /labels. Found: {found}."
-            )
-        labels = bag.labels(topic, base_frame)
+        labels = bag.labels(bag.label_topic, base_frame)
         names = Counter(name for frame_labels in labels.values() for name in frame_labels.names)
         if ignored := ", ".join(
             f"{name} ({count})" for name, count in names.items() if class_of(name, layout.classes) == OTHER
         ):
             if all(class_of(name, layout.classes) == OTHER for name in names):
+                usable = dict.fromkeys(n for n in (*layout.classes, *SYNONYMS) if class_of(n, layout.classes) != OTHER)
                 raise InputError(
-                    f"No label in {path} has a known class: {ignored}. Use {', '.join([*layout.classes, *SYNONYMS])}."
+                    f"No label in {path} has a known class: {ignored}. Use {', '.join(usable)}, or --class."
                 )
             log.warning("%s: these labels are of no known class, and are learned as unknown: %s", path.name, ignored)
         recording, count = Recording(bag, Settings(base_frame=base_frame), layout.strip_width), 0
@@ -97,4 +102,21 @@ def split(examples: Iterable[Example]) -> tuple[list[Example], list[Example]]:
         cut = len(drive) - int(len(drive) * HELD_OUT_SHARE)
         trained += drive[:cut]
         held_out += drive[cut:]
+    return trained, held_out
+
+
+def read_examples(
+    bags: Sequence[Path], simulated_frames: int, layout: Layout, base_frame: str
+) -> tuple[list[Example], list[Example]]:
+    """Frames to train on, and frames to calibrate on. Simulated ones are too easy for that."""
+    sources = [bag_examples(bag, layout, base_frame) for bag in bags]
+    examples = chain(*sources, simulated_examples(simulated_frames, layout))
+    trained, held_out = split(tqdm(examples, "reading", unit="frame", mininterval=2, disable=team.rank() > 0))
+    held_out = [example for example in held_out if example.source != SIMULATED]
+    if not held_out:
+        raise InputError(
+            "There are too few labelled frames to keep some back for calibration: one drive needs at least 9."
+        )
+    if not any(example.strips for example in trained):
+        raise InputError("No labelled frame has a camera image. Add a bag that has a camera.")
     return trained, held_out

@@ -23,7 +23,8 @@ def write_graphs(model: Model) -> None:
     """Into the model's own folder, from its weights. They are checked against PyTorch on another number of cameras."""
     modules, task = load_modules(model), DetectionTask(model.card.layout, model.scorer, 0, {})
     tensors = {
-        name: torch.tensor(array) for name, array in on_host(task.inputs(probe_frame(cameras=2, lidars=2))).items()
+        name: torch.tensor(array)
+        for name, array in on_host(task.inputs(probe_frame(cameras=2, lidars=2, radars=2))).items()
     }
     for step in model.card.steps:
         module, inputs = modules[step.name], {name: tensors[name] for name in step.inputs}
@@ -34,9 +35,12 @@ def write_graphs(model: Model) -> None:
         else:
             tensors.update(zip(step.outputs, tupled(module)(*inputs.values()), strict=True))
             free = {name: {0: "sensors"} for name in (*step.inputs, *step.outputs) if len(tensors[name]) > 1}
-            graph = to_onnx(module, inputs, step.outputs, free)
+            ports = [name + "_after" * (name in inputs) for name in step.outputs]  # a graph's names must differ
+            graph = to_onnx(module, inputs, ports, free)
         (model.folder / f"{step.name}.onnx").write_bytes(graph)
-    check_agreement(open_torch(model, torch.device("cpu")), OnnxEngine(model), task.inputs(probe_frame(cameras=3)))
+    check_agreement(
+        open_torch(model, torch.device("cpu")), OnnxEngine(model), task.inputs(probe_frame(cameras=3, radars=1))
+    )
 
 
 def export(source: Path, out: Path) -> Model:

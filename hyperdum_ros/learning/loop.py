@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.learning import team
 
 CHECKPOINT_EVERY_S = 60
 WEIGHT_DECAY = 0.08
@@ -40,40 +44,52 @@ class Muon(torch.optim.Optimizer):
             kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
 
 
-def optimise(
-    model: nn.Module, losses: Losses, steps: int, rate: float, checkpoint: Path, quick: Sequence[nn.Parameter] = ()
-) -> None:
-    """Each step seeds its own batch, so a resumed run ends where an unbroken one would.
+@dataclass(frozen=True)
+class Stage:
+    steps: int
+    rate: float
+    checkpoint: Path
+    mixed_precision: bool = False
 
-    `quick` parameters have far to go from their start, and take longer strides.
-    """
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    kernels = [parameter for parameter in trained if parameter.dim() == 4 and parameter.shape[2] > 1]
-    taken = set(map(id, [*kernels, *quick]))
-    rest = [parameter for parameter in trained if id(parameter) not in taken]
-    optimisers = {Muon(kernels, rate): rate, torch.optim.AdamW(rest, rate, fused=True): rate}
-    if quick:
-        optimisers[torch.optim.Adam(quick)] = QUICK_STRIDE * rate
-    parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
-    done = 0
-    checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    if checkpoint.exists():
-        done, states = torch.load(checkpoint, weights_only=True, map_location="cpu")
-        for part, state in zip(parts, states, strict=True):
-            part.load_state_dict(state)
-    saved_at, smooth = time.monotonic(), dict[str, float]()
-    progress = tqdm(range(done, steps), checkpoint.stem, total=steps, initial=done, unit="step", mininterval=2)
-    for step in progress:
-        terms = losses(np.random.default_rng([step, *checkpoint.stem.encode()]))
-        model.zero_grad()
-        torch.stack(list(terms.values())).sum().backward()
-        nn.utils.clip_grad_norm_(trained, 10.0, error_if_nonfinite=True)
-        for optimiser, peak in optimisers.items():
-            optimiser.param_groups[0]["lr"] = peak * min((step + 1) / 60, 1, (1 - step / steps) / 0.7)
-            optimiser.step()
-        smooth = {name: 0.99 * smooth.get(name, term.item()) + 0.01 * term.item() for name, term in terms.items()}
-        progress.set_postfix(smooth, refresh=False)
-        if step + 1 == steps or time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
-            torch.save((step + 1, [part.state_dict() for part in parts]), checkpoint.with_suffix(".partial"))
-            checkpoint.with_suffix(".partial").replace(checkpoint)
-            saved_at = time.monotonic()
+    def run(self, model: nn.Module, losses: Losses, quick: Sequence[nn.Parameter] = ()) -> None:
+        """Each step seeds its own batch, so a resumed run ends where an unbroken one would.
+
+        `quick` parameters have far to go from their start, and take longer strides.
+        """
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        kernels = [parameter for parameter in trained if parameter.dim() == 4 and parameter.shape[2] > 1]
+        taken = set(map(id, [*kernels, *quick]))
+        rest = [parameter for parameter in trained if id(parameter) not in taken]
+        optimisers = {Muon(kernels, self.rate): self.rate, torch.optim.AdamW(rest, self.rate, fused=True): self.rate}
+        if quick:
+            optimisers[torch.optim.Adam(quick)] = QUICK_STRIDE * self.rate
+        parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
+        done, steps, name, leads = 0, self.steps, self.checkpoint.stem, team.rank() == 0
+        if self.checkpoint.exists():
+            done, states = torch.load(self.checkpoint, weights_only=True, map_location="cpu")
+            for part, state in zip(parts, states, strict=True):
+                part.load_state_dict(state)
+        if not team.agrees(done, trained[0].device):
+            raise InputError(f"Not every process finds the same {self.checkpoint}. Put --out on a disk that all share.")
+        saved_at, smooth, seed = time.monotonic(), dict[str, float](), name.encode()
+        progress = tqdm(range(done, steps), name, steps, initial=done, unit="step", mininterval=2, disable=not leads)
+        for step in progress:
+            # bfloat16 has float32's range, so the gradients need no scaling.
+            with torch.autocast(trained[0].device.type, torch.bfloat16, self.mixed_precision):
+                terms = losses(np.random.default_rng([step * team.size() + team.rank(), *seed]))
+            model.zero_grad()
+            torch.stack(list(terms.values())).sum().backward()
+            team.average([parameter.grad for parameter in trained if parameter.grad is not None])
+            nn.utils.clip_grad_norm_(trained, 10.0, error_if_nonfinite=True)
+            for optimiser, peak in optimisers.items():
+                optimiser.param_groups[0]["lr"] = peak * min((step + 1) / 60, 1, (1 - step / steps) / 0.7)
+                optimiser.step()
+            smooth = {key: 0.99 * smooth.get(key, term.item()) + 0.01 * term.item() for key, term in terms.items()}
+            progress.set_postfix(smooth, refresh=False)
+            if step + 1 == steps:
+                team.average_statistics(model)
+            if leads and (step + 1 == steps or time.monotonic() - saved_at > CHECKPOINT_EVERY_S):
+                self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+                torch.save((step + 1, [part.state_dict() for part in parts]), self.checkpoint.with_suffix(".partial"))
+                self.checkpoint.with_suffix(".partial").replace(self.checkpoint)
+                saved_at = time.monotonic()

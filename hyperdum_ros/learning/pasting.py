@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.detection.boxes import containing_box
 from hyperdum_ros.detection.matching import OTHER
+from hyperdum_ros.detection.scoring import PEOPLE
 from hyperdum_ros.learning.augment import LIDAR_HEIGHT_M, move_boxes
 from hyperdum_ros.learning.examples import Example
 from hyperdum_ros.rotations import turn
@@ -29,16 +30,13 @@ def cutouts(examples: Sequence[Example]) -> list[Cutout]:
 
 
 def oddments(objects: Sequence[Cutout], classes: Sequence[str]) -> list[Cutout]:
-    """Objects of no class: the labelled ones, vehicles shrunk to any shape of clutter, and cycles with no rider."""
+    """Objects of no class: the labelled ones, and vehicles shrunk to any shape of clutter."""
     rng, found = np.random.default_rng(0), []
     for points, box, kind, source in objects:
         name, floor_m = classes[kind] if kind != OTHER else None, box[2] - box[5] / 2
-        if name == "pedestrian":
+        if name in PEOPLE:
             continue
-        if name == "cyclist":
-            size = np.r_[box[3:5], rng.uniform(0.9, 1.2)]
-            points = points[points[:, 2] < floor_m + size[2]]
-        elif name:
+        if name:
             size, base = rng.uniform(*CLUTTER_M), np.r_[box[:2], floor_m]
             points = (points - base) @ turn(box[6]) * (size / box[3:6]) @ turn(box[6]).T + base
             points = points[rng.random(len(points)) < size[:2].sum() * size[2] / (box[3:5].sum() * box[5])]

@@ -15,11 +15,11 @@ from hyperdum_ros.detection.sweeps import make_sweep
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.projection import Projection
 from hyperdum_ros.hdc.prototypes import Name, Profile, alarm_level, bundle
-from hyperdum_ros.learning.conditions import lidar_condition, other_camera
+from hyperdum_ros.learning import team
+from hyperdum_ros.learning.conditions import NIGHT, lidar_condition, other_camera, radar_condition
 from hyperdum_ros.learning.examples import Example
 from hyperdum_ros.learning.symptom_stage import Sense, spoilt_share
 
-NIGHT = "night"
 MAX_FRAMES, MAX_FAULTS, MILDEST = 2000, 600, 0.3
 
 
@@ -30,12 +30,25 @@ class Sighting:
     recorded: bool  # or else as another rig might have seen it
 
 
+@dataclass(frozen=True)
+class Examined:
+    channels: NDArray  # (N, C) averages of sound sensors' features
+    clean: NDArray  # (N, P, C) their patches
+    names: Sequence[Name]
+    recorded: NDArray  # (N,) which of them set the alarm levels
+    faulty: NDArray  # (F, P, C) patches, with F at most N
+    spoilt: NDArray  # (F, P) which of those the fault has reached
+
+
 def sightings(gate: str, example: Example, context: str, rng: Generator) -> Iterator[Sighting]:
     """A sound sensor's. Night is made up from day."""
     if gate == "lidar_gate":
         yield Sighting(make_sweep(example.points, example.origin)[0], context, True)
         yield Sighting(lidar_condition(example, [], None, rng).seen, context, False)
-    elif example.strips:
+    elif gate == "radar_gate" and example.radar:
+        for _ in range(2):  # which way it faces is never known beforehand
+            yield Sighting(radar_condition(*example.radar, None, rng).seen, context, True)
+    elif gate == "camera_gate" and example.strips:
         yield from (Sighting(strip, context, True) for strip, _ in example.strips)
         yield Sighting(other_camera(example, False, rng), context, False)
         yield Sighting(other_camera(example, True, rng), NIGHT, False)
@@ -45,7 +58,7 @@ def sightings(gate: str, example: Example, context: str, rng: Generator) -> Iter
 def fit_gate(
     name: str, gate: Gate, sense: Sense, directions: NDArray, examples: Sequence[Example], contexts: Mapping[str, str]
 ) -> tuple[Profile, NDArray]:
-    """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
+    """As `profile_of`, from the examples and from made-up faults."""
     rng, device, rows = np.random.default_rng(0), gate.mean.device, []
 
     def batch(seen: NDArray) -> Tensor:
@@ -54,9 +67,12 @@ def fit_gate(
     def patches_of(symptoms: Tensor) -> NDArray:
         return symptoms.flatten(2)[0].T.numpy(force=True)
 
-    for example in tqdm(examples[:: len(examples) // MAX_FRAMES + 1], name, unit="frame", mininterval=2):
+    examples = [e for e in examples if name != "radar_gate" or e.radar]
+    for example in tqdm(
+        examples[:: len(examples) // MAX_FRAMES + 1], name, unit="frame", mininterval=2, disable=team.rank() > 0
+    ):
         for sighting in sightings(name, example, contexts[example.source], rng):
-            features, symptoms = sense.encode(example, batch(sighting.seen))
+            features, symptoms = sense.encode(example, seen := batch(sighting.seen)), sense.read(seen)
             averages = features.mean((2, 3))[0].numpy(force=True)
             rows.append((averages, patches_of(symptoms), Name(sighting.context), sighting.recorded))
     channels, clean, names, recorded = zip(*rows, strict=True)
@@ -64,16 +80,28 @@ def fit_gate(
     faulty = np.stack([patches_of(sense.read(batch(fault.seen))) for fault in faults])
     spoilt = spoilt_share(torch.from_numpy(np.stack([fault.spoilt for fault in faults])), gate.spec).numpy() == 1
 
-    projection = Projection.fit(gate.spec, np.stack(channels), np.stack(clean), faulty[spoilt], directions)
-    profile = bundle(projection, projection.places(np.stack(channels)), np.stack(clean), names)
-    table, prototypes, _ = (torch.from_numpy(part).to(device) for part in profile.gate_inputs(projection.gram))
+    examined = Examined(np.stack(channels), np.stack(clean), names, np.array(recorded), faulty, spoilt)
+    return profile_of(gate, examined, directions)
+
+
+@torch.no_grad()
+def profile_of(gate: Gate, seen: Examined, directions: NDArray | None = None) -> tuple[Profile, NDArray]:
+    """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
+    projection = Projection.fit(gate.spec, seen.channels, seen.clean, seen.faulty[seen.spoilt], directions)
+    profile = bundle(projection, projection.places(seen.channels), seen.clean, seen.names)
+    table, prototypes, _ = (torch.from_numpy(part).to(gate.mean) for part in profile.gate_inputs(projection.gram))
     gate.adopt(projection)
 
     def surprises(averages: NDArray, patches: NDArray) -> list[NDArray]:
-        surprise = gate.surprise(batch(averages)[0], batch(patches)[0].mT, table, prototypes)
-        return [part.numpy(force=True) for part in surprise[:3]]
+        averaged, pooled = (torch.from_numpy(part).to(gate.mean) for part in (averages, patches))
+        parts = [
+            gate.surprise(a, p.mT, table, prototypes) for a, p in zip(averaged.split(64), pooled.split(64), strict=True)
+        ]
+        return [torch.cat([part[index] for part in parts]).numpy(force=True) for index in range(3)]
 
-    sensor, by_channel, by_patch = surprises(*(np.stack(part)[list(recorded)] for part in (channels, clean)))
-    bad_sensor, _, bad_patch = surprises(np.stack(channels[: len(faults)]), faulty)
-    levels = alarm_level(sensor, bad_sensor), alarm_level(by_channel), alarm_level(by_patch, bad_patch[spoilt])
+    sensor, by_channel, by_patch = surprises(seen.channels[seen.recorded], seen.clean[seen.recorded])
+    levels = [alarm_level(sensor), alarm_level(by_channel), alarm_level(by_patch)]
+    if len(seen.faulty):
+        bad_sensor, _, bad_patch = surprises(seen.channels[: len(seen.faulty)], seen.faulty)
+        levels[::2] = alarm_level(sensor, bad_sensor), alarm_level(by_patch, bad_patch[seen.spoilt])
     return profile.with_levels(np.array(levels)), projection.gram

@@ -1,17 +1,67 @@
 """What to train, and on what."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.detection.sweeps import SECTORS
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.frame import UNKNOWN
 from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.learning.examples import SIMULATED
 from hyperdum_ros.probability.layers import BINS
 from hyperdum_ros.runtime.card import Step
+from hyperdum_ros.runtime.model import open_model
 
 DEFAULT_CONTEXT = "day"
-OUTPUTS = ("head", "lidar_reading", "camera_reading")
+
+
+@dataclass(frozen=True)
+class Preset:
+    layout: Layout
+    widths: Widths
+    crops: int  # in one process's batch
+    crop_cells: int
+    steps: tuple[int, int, int]  # of the detector, the symptoms and the weighting
+
+
+PRESETS = {
+    "small": Preset(Layout(), Widths(), 12, 80, (25_000, 7000, 4500)),
+    "large": Preset(
+        Layout(cell_m=0.32, cells=512, strip_width=768, strip_height=192),
+        Widths(64, 96, (64, 128, 192), 32),
+        16,
+        192,
+        (100_000, 20_000, 20_000),
+    ),
+}
+FINE_TUNING_STEPS = 2000, 1000, 1000
+MAX_CLASSES, SIMULATED_FRAMES = 64, 150
+
+
+def starting_point(preset: str | None, parent: str | None) -> tuple[Preset, Path | None]:
+    """The sizes and the schedule, and the folder of the model to start from."""
+    if preset not in (None, *PRESETS):
+        raise InputError(f"There is no preset '{preset}'; use one of {', '.join(PRESETS)}.")
+    if parent is None:
+        return PRESETS[preset or "small"], None
+    if preset:
+        raise InputError("A fine-tuned model has its parent's sizes, so --preset cannot go with --from.")
+    model = open_model("" if parent == "default" and not Path(parent).exists() else parent)
+    like = PRESETS["large" if model.card.layout.cells > Layout.cells else "small"]
+    return replace(like, layout=model.card.layout, widths=model.card.widths, steps=FINE_TUNING_STEPS), model.folder
+
+
+def class_names(given: Sequence[str]) -> tuple[str, ...]:
+    """In lower case, as labels are compared. They may also come in one entry, with commas between."""
+    names = tuple(dict.fromkeys(name.strip().lower() for entry in given for name in entry.split(",")))
+    if "" in names or UNKNOWN in names:
+        raise InputError(f"A class needs a name, and '{UNKNOWN}' is taken for all that fits no class.")
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"There are {len(names)} classes; the limit is {MAX_CLASSES}.")
+    return names
 
 
 @dataclass(frozen=True)
@@ -28,17 +78,30 @@ class Recipe:
     smoothing: float | None = None
     layout: Layout = field(default_factory=Layout)
     widths: Widths = field(default_factory=Widths)
+    crops: int = PRESETS["small"].crops
+    crop_cells: int = PRESETS["small"].crop_cells
+    parent: Path | None = None  # a model to start from
+    mixed_precision: bool | None = None  # if not given, on a GPU that has bfloat16
 
-    def context_of(self, bag: Path) -> str:
-        return next((name for name, pattern in self.contexts if bag.match(pattern)), DEFAULT_CONTEXT)
+    def context_of(self, source: str) -> str:
+        named = (name for name, pattern in self.contexts if Path(source).match(pattern))
+        return SIMULATED if source == SIMULATED else next(named, DEFAULT_CONTEXT)
 
     def graph_steps(self) -> tuple[Step, ...]:
         lidar = GateSpec(self.widths.lidar, (1, SECTORS), patch_dimensions=self.patch_dimensions, radial=True)
         camera = GateSpec(self.widths.camera, self.layout.camera_patches, patch_dimensions=self.patch_dimensions)
+        radar = replace(lidar, channels=self.widths.radar)
+        radar_steps = (
+            Step("radar_encoder", ("radar_raster",), ("radar_features",)),
+            Step("radar_symptoms", ("radar_sweeps",), ("radar_symptoms",)),
+            Step("radar_gate", ("radar_features", "radar_symptoms"), ("radar_weighted", "radar_reading"), radar),
+            Step("radar_fusion", ("lidar_weighted", "radar_weighted"), ("lidar_weighted",)),
+        )
         return (
             Step("lidar_encoder", ("raster",), ("lidar_features",)),
             Step("lidar_symptoms", ("sweeps",), ("lidar_symptoms",)),
             Step("lidar_gate", ("lidar_features", "lidar_symptoms"), ("lidar_weighted", "lidar_reading"), lidar),
+            *radar_steps * bool(self.widths.radar),
             Step("camera_encoder", ("strips",), ("camera_features", "camera_symptoms")),
             Step("camera_gate", ("camera_features", "camera_symptoms"), ("camera_weighted", "camera_reading"), camera),
             Step("head", ("lidar_weighted", "camera_weighted", "table"), ("head",)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,13 +11,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, Corruption, Fault, training_fault
+from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, RADAR_FAULTS, Corruption, Fault, training_fault
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sources import Raster
 from hyperdum_ros.hdc.spec import GateSpec
-from hyperdum_ros.learning.conditions import Condition, camera_condition, lidar_condition, oddity, other_camera
+from hyperdum_ros.learning.conditions import (
+    Condition,
+    camera_condition,
+    lidar_condition,
+    oddity,
+    other_camera,
+    radar_condition,
+)
 from hyperdum_ros.learning.examples import Example, by_source
-from hyperdum_ros.learning.loop import optimise
+from hyperdum_ros.learning.loop import Stage
 from hyperdum_ros.networks.detector import Detector
 
 BATCH, DIRECTIONS = 12, 8
@@ -30,7 +37,7 @@ class Sense:
 
     branch: nn.Module
     read: Callable[[Tensor], Tensor]  # from what it has seen to its symptoms, through the branch
-    encode: Callable[[Example, Tensor], tuple[Tensor, Tensor]]  # the same for a frame, with its features first
+    encode: Callable[[Example, Tensor], Tensor]  # from a frame, and what the sensor has seen of it, to its features
     draw: Callable[[Corruption | None, Generator], Condition]
     faults: Mapping[str, Fault]
 
@@ -39,6 +46,7 @@ def senses(detector: Detector, examples: Sequence[Example], layout: Layout) -> d
     """By gate. Frames are drawn so that every rig counts, however long its drives are."""
     drives, encoder = list(by_source(examples).values()), detector.camera_encoder
     filmed = [frames for drive in drives if (frames := [frame for frame in drive if frame.strips])]
+    echoes = [example.radar for example in examples if example.radar]
 
     def camera(fault: Corruption | None, rng: Generator) -> Condition:
         drive = _pick(filmed, [sum(len(frame.strips) for frame in drive) for drive in filmed], rng)
@@ -52,17 +60,31 @@ def senses(detector: Detector, examples: Sequence[Example], layout: Layout) -> d
         frame, *others = (drive[index] for index in rng.integers(len(drive), size=rng.integers(2, 4)))
         return lidar_condition(frame, others, fault, rng, odd=bool(fault) and rng.random() < ODD_SHARE)
 
-    def encode_lidar(example: Example, sweeps: Tensor) -> tuple[Tensor, Tensor]:
-        raster = torch.from_numpy(Raster(example.points, layout).on_host()).to(sweeps.device)
-        return detector.lidar_encoder(raster), detector.lidar_symptoms(sweeps)
+    def radar(fault: Corruption | None, rng: Generator) -> Condition:
+        return radar_condition(*echoes[rng.integers(len(echoes))], fault, rng)
 
-    def read_camera(strips: Tensor) -> Tensor:
-        return encoder.symptoms(encoder.early(strips))
+    def encoding(kind: str, points: Callable[[Example], NDArray], grid: Layout) -> Callable[[Example, Tensor], Tensor]:
+        module = detector.get_submodule(f"{kind}_encoder")
+        return lambda example, seen: module(torch.from_numpy(Raster(points(example), grid).on_host()).to(seen.device))
 
-    return {
-        "lidar_gate": Sense(detector.lidar_symptoms, detector.lidar_symptoms, encode_lidar, lidar, LIDAR_FAULTS),
-        "camera_gate": Sense(encoder.symptoms, read_camera, lambda _, strips: encoder(strips), camera, CAMERA_FAULTS),
+    def read(kind: str) -> Callable[[Tensor], Tensor]:
+        return partial(detector.symptoms, kind)
+
+    scanned = encoding("lidar", lambda example: example.points, layout)
+    found = {
+        "lidar_gate": Sense(detector.lidar_symptoms, read("lidar"), scanned, lidar, LIDAR_FAULTS),
+        "camera_gate": Sense(
+            encoder.symptoms,
+            read("camera"),
+            lambda _, seen: encoder.features(encoder.normalised(seen)),
+            camera,
+            CAMERA_FAULTS,
+        ),
     }
+    if detector.has_radar:
+        echoed = encoding("radar", lambda example: example.targets, layout.coarse)
+        found["radar_gate"] = Sense(detector.radar_symptoms, read("radar"), echoed, radar, RADAR_FAULTS)
+    return found
 
 
 def _pick(drives: Sequence[list[Example]], sizes: Sequence[int], rng: Generator) -> list[Example]:
@@ -74,7 +96,7 @@ def spoilt_share(spoilt: Tensor, spec: GateSpec) -> Tensor:
     return (2.5 * functional.adaptive_avg_pool2d(spoilt, spec.patches)).clamp(max=1).flatten(1)
 
 
-def train_symptoms(sense: Sense, spec: GateSpec, steps: int, checkpoint: Path) -> NDArray:
+def train_symptoms(sense: Sense, spec: GateSpec, stage: Stage) -> NDArray:
     """Returns the (channels, DIRECTIONS) along which faults were taught to move the symptoms."""
     device, kinds = next(sense.branch.parameters()).device, list(sense.faults)
     pointer = nn.Conv2d(spec.channels, DIRECTIONS + 2 + len(kinds), 1).to(device)  # then sound, odd and each kind
@@ -89,11 +111,11 @@ def train_symptoms(sense: Sense, spec: GateSpec, steps: int, checkpoint: Path) -
         seen, spoilt, harm, kind = (
             torch.from_numpy(np.stack(parts)).to(device) for parts in zip(*samples, strict=True)
         )
-        share, said = spoilt_share(spoilt, spec), pointer(sense.read(seen)).flatten(2)
+        share, said = spoilt_share(spoilt, spec), pointer(sense.read(seen)).flatten(2).float()
         distance, wanted = said[:, :DIRECTIONS].norm(dim=1).log1p(), share * harm[:, None]
         worst = distance.topk(3).values.mean(1) - wanted.topk(3).values.mean(1)
         naming = functional.cross_entropy(said[:, DIRECTIONS:], kind[:, None] * (share > 0.5))
         return {"place": (distance - wanted).square().mean(), "worst": worst.square().mean() / 2, "kind": naming / 5}
 
-    optimise(nn.ModuleList([sense.branch, pointer]).train(), losses, steps, 4e-3, checkpoint)
+    stage.run(nn.ModuleList([sense.branch, pointer]).train(), losses)
     return pointer.weight[:DIRECTIONS, :, 0, 0].T.numpy(force=True)

@@ -1,67 +1,77 @@
 """Labelled bags to a model folder, in the paper's order."""
 
 import hashlib
+import logging
+import math
 import shutil
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.hdc.gate import Gate
+from hyperdum_ros.hdc.prototypes import Profile
+from hyperdum_ros.learning import team
 from hyperdum_ros.learning.calibration_stage import calibrate
 from hyperdum_ros.learning.crops import Crops
-from hyperdum_ros.learning.detector_stage import IMAGENET_MODEL, load_imagenet, train_detector
-from hyperdum_ros.learning.examples import SIMULATED, Example, bag_examples, by_source, simulated_examples, split
+from hyperdum_ros.learning.detector_stage import load_imagenet, train_detector
+from hyperdum_ros.learning.examples import SIMULATED, Example, by_source, read_examples
 from hyperdum_ros.learning.export import write_graphs
+from hyperdum_ros.learning.inheritance import inherit
+from hyperdum_ros.learning.loop import Stage
 from hyperdum_ros.learning.prototype_stage import fit_gate
-from hyperdum_ros.learning.recipe import OUTPUTS, Recipe
+from hyperdum_ros.learning.recipe import Recipe
 from hyperdum_ros.learning.symptom_stage import senses, train_symptoms
 from hyperdum_ros.learning.weighting_stage import GatedDetector, train_weighting
 from hyperdum_ros.networks.detector import Detector
+from hyperdum_ros.networks.imagenet import MobileNet, ResNetStem
 from hyperdum_ros.runtime.card import CARD, FORMAT, SIGNATURE, Card
-from hyperdum_ros.runtime.model import STORED, WEIGHTS, Model, load_model, write_arrays
+from hyperdum_ros.runtime.model import STORED, UNTUNED, WEIGHTS, Model, load_model, write_arrays
 from hyperdum_ros.staging import check_replaceable, staged
 
+RATE, FINE_TUNING_RATE = 4e-3, 1e-3
+RADAR_SHARE = 0.25  # of the symptom steps: a radar's sweep has little in it
+log = logging.getLogger(__name__)
 
-def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
-    """Run again with the same recipe, it resumes. `about` goes into the card."""
+
+def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model | None:
+    """Run again with the same recipe, it resumes. `about` goes into the card. Of a team, the leader gets the model."""
     check_replaceable(out, STORED, CARD, SIGNATURE)
-    layout, steps, (trained, held_out) = recipe.layout, recipe.graph_steps(), _read(recipe)
-    checkpoint, crops = checkpoints(recipe, trained, out / "checkpoints"), Crops(trained, layout)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-    torch.manual_seed(0)
-    detector = Detector(layout, recipe.widths)
-    load_imagenet(detector)
-    detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    train_detector(detector, crops, recipe.steps, checkpoint["detector"])
-
-    by_bag = {
-        source: SIMULATED if source == SIMULATED else recipe.context_of(Path(source)) for source in by_source(trained)
+    parent = load_model(recipe.parent) if recipe.parent else None
+    if parent and out.resolve().is_relative_to(parent.folder.resolve()):
+        raise InputError(f"{out} is where the model to start from lies. Give another folder.")
+    with team.joined() as device:
+        trained, held_out = read_examples(recipe.bags, recipe.simulated_frames, recipe.layout, recipe.base_frame)
+        _warn_of_absent_classes(trained, recipe.layout.classes)
+        radar = recipe.widths.radar or Widths.radar if any(example.radar for example in trained) else 0
+        if parent and parent.card.widths.radar and not radar:
+            log.warning("No bag has a radar, so the new model will not use one.")
+        recipe = replace(recipe, widths=replace(recipe.widths, radar=radar))
+        contexts = {source: recipe.context_of(source) for source in by_source(trained)}
+        checkpoint = checkpoints(recipe, trained, out / "checkpoints", parent)
+        learned = _learn(recipe, trained, held_out, contexts, checkpoint, parent, device)
+        team.gather()
+        if team.rank():
+            return None
+    network, untuned, profiles, grams = learned
+    scorer, steps = calibrate(network, trained, held_out, recipe), recipe.graph_steps()
+    about = about | {
+        "camera_layers": [f"{part.SOURCE} (Apache-2.0)" for part in (MobileNet, ResNetStem)],
+        "data": _describe(trained, held_out, contexts),
     }
-    gates = {step.name: Gate(step.gate).to(device) for step in steps if step.gate}
-    profiles, grams = {}, {}
-    for name, sense in senses(detector, [*trained, *held_out], layout).items():  # these stages read no label
-        directions = train_symptoms(sense, gates[name].spec, recipe.symptom_steps, checkpoint[name])
-        detector.eval()
-        profiles[name], grams[name] = fit_gate(name, gates[name], sense, directions, trained, by_bag)
-    inputs = {
-        name: [torch.tensor(part, device=device) for part in profiles[name].gate_inputs(grams[name])] for name in gates
-    }
-
-    network = GatedDetector(detector, gates, inputs)
-    train_weighting(network, crops, recipe.weighting_steps, checkpoint["weighting"])
-    scorer = calibrate(network, trained, held_out, recipe)
-
-    about = about | {"camera_stem": f"{IMAGENET_MODEL} (Apache-2.0)", "data": _describe(trained, held_out, by_bag)}
+    if parent:
+        about |= {"parent_sha256": parent.digest(), "parent_licence": _licences(parent)}
     with staged(out) as folder:
-        weights = detector.state_dict() | network.gates.state_dict()
+        weights = network.detector.state_dict() | network.gates.state_dict() | untuned
         write_arrays(folder / WEIGHTS, {name: tensor.cpu().numpy() for name, tensor in weights.items()})
-        card = Card(FORMAT, layout, recipe.widths, steps, OUTPUTS, {}, scorer.layer, about)
+        outputs = ("head", *(step.outputs[1] for step in steps if step.gate))
+        card = Card(FORMAT, recipe.layout, recipe.widths, steps, outputs, {}, scorer.layer, about)
         Model(folder, card, profiles, grams, scorer).write()
         write_graphs(load_model(folder))
     for path in checkpoint.values():
@@ -71,34 +81,70 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model:
     return load_model(out)
 
 
-def checkpoints(recipe: Recipe, trained: Sequence[Example], work: Path) -> dict[str, Path]:
+def _learn(
+    recipe: Recipe,
+    trained: Sequence[Example],
+    held_out: Sequence[Example],
+    contexts: dict[str, str],
+    checkpoint: dict[str, Path],
+    parent: Model | None,
+    device: torch.device,
+) -> tuple[GatedDetector, dict[str, Tensor], dict[str, Profile], dict[str, NDArray]]:
+    """The network, its head as it was before the gates, and their profiles and Gram matrices."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    mixed = native if recipe.mixed_precision is None else recipe.mixed_precision
+    rate, crops = FINE_TUNING_RATE if parent else RATE, Crops(trained, recipe.layout, recipe.crops, recipe.crop_cells)
+    torch.manual_seed(0)
+    detector = Detector(recipe.layout, recipe.widths)
+    gates = {step.name: Gate(step.gate).to(device) for step in recipe.graph_steps() if step.gate}
+    if parent:
+        inherit(nn.ModuleDict({**dict(detector.named_children()), **gates}), parent, recipe.layout.classes)
+    else:
+        load_imagenet(detector)
+    detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    filmed = any(example.strips for example in trained if example.source != SIMULATED)
+    train_detector(detector, crops, Stage(recipe.steps, rate, checkpoint["detector"], mixed), filmed or not parent)
+    untuned = {UNTUNED + name: tensor.clone() for name, tensor in detector.head.state_dict().items()}
+
+    profiles, grams = {}, {}
+    for name, sense in senses(detector, [*trained, *held_out], recipe.layout).items():  # these stages read no label
+        steps = math.ceil(recipe.symptom_steps * (RADAR_SHARE if name == "radar_gate" else 1))
+        directions = train_symptoms(sense, gates[name].spec, Stage(steps, RATE, checkpoint[name], mixed))
+        detector.eval()
+        profiles[name], grams[name] = fit_gate(name, gates[name], sense, directions, trained, contexts)
+    inputs = {
+        name: [torch.tensor(part, device=device) for part in profiles[name].gate_inputs(grams[name])] for name in gates
+    }
+    network = GatedDetector(detector, gates, inputs)
+    train_weighting(network, crops, Stage(recipe.weighting_steps, rate / 2, checkpoint["weighting"], mixed))
+    return network, untuned, profiles, grams
+
+
+def _warn_of_absent_classes(trained: Sequence[Example], classes: Sequence[str]) -> None:
+    seen = {kind for example in trained for kind in example.classes.tolist()}
+    if absent := [name for kind, name in enumerate(classes) if kind not in seen]:
+        log.warning("No label is of these classes: %s.", ", ".join(absent))
+
+
+def _licences(parent: Model) -> str:
+    """Its own and its ancestors', all of which still bind."""
+    terms = (parent.card.about.get(key) for key in ("licence", "parent_licence"))
+    return "; ".join(dict.fromkeys(filter(None, terms)))
+
+
+def checkpoints(recipe: Recipe, trained: Sequence[Example], work: Path, parent: Model | None = None) -> dict[str, Path]:
     """By stage, each in a folder named for all that it and the stages before it depend on."""
     key, paths = hashlib.sha256(), dict[str, Path]()
     for example in trained:
         key.update(example.boxes.tobytes() + example.classes.tobytes() + example.points[:100].tobytes())
     for stages, settings in (
-        (("detector",), (recipe.layout, recipe.widths, recipe.steps)),
-        (("lidar_gate", "camera_gate"), recipe.symptom_steps),
+        (("detector",), (recipe.layout, recipe.widths, recipe.steps, recipe.crops, parent and parent.digest())),
+        (("lidar_gate", "camera_gate", "radar_gate"), recipe.symptom_steps),
         (("weighting",), (recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions)),
     ):
         key.update(repr(settings).encode())
         paths |= {stage: work / key.hexdigest()[:8] / f"{stage}.pt" for stage in stages}
     return paths
-
-
-def _read(recipe: Recipe) -> tuple[list[Example], list[Example]]:
-    """Frames to train on, and frames to calibrate on. Simulated ones are too easy for that."""
-    sources = [bag_examples(bag, recipe.layout, recipe.base_frame) for bag in recipe.bags]
-    examples = chain(*sources, simulated_examples(recipe.simulated_frames, recipe.layout))
-    trained, held_out = split(tqdm(examples, "reading", unit="frame", mininterval=2))
-    held_out = [example for example in held_out if example.source != SIMULATED]
-    if not held_out:
-        raise InputError(
-            "There are too few labelled frames to keep some back for calibration: one drive needs at least 9."
-        )
-    if not any(example.strips for example in trained):
-        raise InputError("No labelled frame has a camera image. Add such a bag, or simulated frames.")
-    return trained, held_out
 
 
 def _describe(

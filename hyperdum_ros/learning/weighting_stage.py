@@ -1,7 +1,6 @@
 """The fourth stage: the weighting and the layers after fusion learn from faulty sensors. The encoders are frozen."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -10,9 +9,11 @@ from torch import Tensor, nn
 
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.learning.crops import Crops
-from hyperdum_ros.learning.loop import optimise
+from hyperdum_ros.learning.loop import Stage
 from hyperdum_ros.learning.losses import detection_losses
 from hyperdum_ros.networks.detector import Detector
+
+SEEN = {"lidar": "sweeps", "camera": "strips", "radar": "radar_sweeps"}  # what each kind's symptoms are read from
 
 
 class GatedDetector(nn.Module):
@@ -23,30 +24,38 @@ class GatedDetector(nn.Module):
     def gate(self, name: str) -> Gate:
         return cast(Gate, self.gates[name])
 
-    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The head's map, and the lidar's and the cameras' readings. The rasters may be crops of the whole map."""
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The head's map, and the readings by kind of sensor. The rasters may be crops of the whole map."""
         with torch.no_grad():
-            lidar, symptoms = (
-                self.detector.lidar_encoder(batch["raster"]),
-                self.detector.lidar_symptoms(batch["sweeps"]),
-            )
-            camera, camera_symptoms = self.detector.camera_encoder(batch["strips"])
-        gate, (table, prototypes, levels) = self.gate("lidar_gate"), self._profiles["lidar_gate"]
-        surprise = gate.surprise(lidar.mean((2, 3)), symptoms.flatten(2), table, prototypes)
-        # A crop's channel averages are not the whole map's, so the lidar's gains for them are left at zero.
-        weights, reading = gate.weigh(surprise._replace(channels=torch.zeros_like(surprise.channels)), levels)
-        weights = weights.take_along_dim(batch["sectors"].flatten(1)[:, None], 2).view(lidar.shape)
-        camera, camera_reading = self.gates["camera_gate"](camera, *self._profiles["camera_gate"], camera_symptoms)
-        return self.detector.head(lidar * weights, camera, batch["table"]), reading, camera_reading
+            features = self.detector.encode(batch)
+            symptoms = {kind: self.detector.symptoms(kind, batch[SEEN[kind]]).float() for kind in features}
+        readings = {}
+        for kind, own in features.items():
+            gate, (table, prototypes, levels) = self.gate(f"{kind}_gate"), self._profiles[f"{kind}_gate"]
+            with torch.autocast(own.device.type, enabled=False):  # the hypervectors' phases need every bit
+                if not gate.spec.radial:
+                    features[kind], readings[kind] = gate(own, table, prototypes, levels, symptoms[kind])
+                    continue
+                surprise = gate.surprise(own.float().mean((2, 3)), symptoms[kind].flatten(2), table, prototypes)
+                # A crop's channel averages are not the whole map's, so the gains for them are left at zero.
+                surprise = surprise._replace(channels=torch.zeros_like(surprise.channels))
+                weights, readings[kind] = gate.weigh(surprise, levels)
+                features[kind] = own * by_place(weights, batch["sectors"])
+        return self.detector.fuse(features, batch["table"]).float(), readings
 
 
-def train_weighting(network: GatedDetector, crops: Crops, steps: int, checkpoint: Path) -> None:
-    head = network.detector.head
+def by_place(weights: Tensor, patches: Tensor) -> Tensor:
+    """(N, C, P) weights at the (N, H, W) patches of a map's cells, as (N, C, H, W) with the channels last in memory."""
+    samples = torch.arange(len(weights), device=weights.device)[:, None, None]
+    return nn.functional.embedding(samples * weights.shape[2] + patches, weights.mT.flatten(0, 1)).permute(0, 3, 1, 2)
+
+
+def train_weighting(network: GatedDetector, crops: Crops, stage: Stage) -> None:
     network.eval().requires_grad_(False)
-    nn.ModuleList([head, network.gates]).train().requires_grad_(True)
+    tuned = nn.ModuleList([*network.detector.after_gates(), network.gates]).train().requires_grad_(True)
 
     def losses(rng: Generator) -> dict[str, Tensor]:
-        batch = crops.batch(rng, head.out.weight.device, gated=True)
+        batch = crops.batch(rng, network.detector.head.out.weight.device, gated=True)
         return detection_losses(network(batch)[0], batch)
 
-    optimise(network, losses, steps, 2e-3, checkpoint, quick=list(network.gates.parameters()))
+    stage.run(tuned, losses, quick=list(network.gates.parameters()))

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from hyperdum_ros.frame import Detection, Result
+from hyperdum_ros.frame import INSIDE_90, Detection, Result
 from hyperdum_ros.messages.basics import pose, xyz
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
@@ -12,7 +12,7 @@ from hyperdum_ros.messages.typestore import make
 CUBE, CYLINDER, TEXT = 1, 3, 9  # Marker.type
 DELETE_ALL = 3
 LIFETIME_S = 1  # so that the last boxes do not outlive the node
-ELLIPSE_90 = math.sqrt(-2 * math.log(0.1))  # standard deviations that hold 90% of a 2-D Gaussian
+
 GAUGES_AT, GAUGE_M, GAUGE_SPACING_M = (-2.0, -13.0, 9.0), 7.0, 1.8  # up in the air, clear of the densest returns
 
 
@@ -69,5 +69,5 @@ def _ellipse(detection: Detection) -> tuple[float, float, float]:
     """The two diameters and the direction of the first."""
     xx, xy, yy = detection.covariance
     mean, spread = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
-    major, minor = (2 * ELLIPSE_90 * math.sqrt(max(variance, 1e-6)) for variance in (mean + spread, mean - spread))
+    major, minor = (2 * math.sqrt(INSIDE_90 * max(variance, 1e-6)) for variance in (mean + spread, mean - spread))
     return major, minor, math.atan2(2 * xy, xx - yy) / 2

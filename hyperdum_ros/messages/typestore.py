@@ -16,6 +16,12 @@ VISION_FIELDS = {  # as in vision_msgs 4, from Humble on
     "Detection3D": ("std_msgs/Header header", "ObjectHypothesisWithPose[] results", "BoundingBox3D bbox", "string id"),
     "Detection3DArray": ("std_msgs/Header header", "Detection3D[] detections"),
 }
+RADAR_FIELDS = {
+    "RadarReturn": tuple(
+        f"float32 {name}" for name in ("range", "azimuth", "elevation", "doppler_velocity", "amplitude")
+    ),
+    "RadarScan": ("std_msgs/Header header", "RadarReturn[] returns"),
+}
 LIVOX_PACKAGES = ("livox_ros_driver2", "livox_interfaces")
 LIVOX_FIELDS = {
     "CustomPoint": (
@@ -41,10 +47,13 @@ LIVOX_FIELDS = {
 @cache
 def typestore() -> Typestore:
     store = get_typestore(Stores.ROS2_JAZZY)
-    for name, fields in VISION_FIELDS.items():
-        store.register(get_types_from_msg("\n".join(fields), f"vision_msgs/msg/{name}"))
-    for package in LIVOX_PACKAGES:  # Humble's bags carry no definitions
-        for name, lines in LIVOX_FIELDS.items():
+    packages: dict[str, Any] = {
+        "vision_msgs": VISION_FIELDS,
+        "radar_msgs": RADAR_FIELDS,
+        **dict.fromkeys(LIVOX_PACKAGES, LIVOX_FIELDS),
+    }
+    for package, messages in packages.items():  # Humble's bags carry no definitions
+        for name, lines in messages.items():
             store.register(get_types_from_msg("\n".join(lines), f"{package}/msg/{name}"))
     return store
 

@@ -1,18 +1,54 @@
 """The detector's graphs. Gates go between the encoders and the head."""
 
-from torch import nn
+from collections.abc import Mapping
+
+from torch import Tensor, nn
 
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
-from hyperdum_ros.networks.encoders import CameraEncoder, LidarEncoder
-from hyperdum_ros.networks.fusion import FusionHead
-from hyperdum_ros.networks.symptoms import LidarSymptoms
+from hyperdum_ros.detection.sweeps import SWEEP_CHANNELS
+from hyperdum_ros.networks.encoders import CameraEncoder, LidarEncoder, RadarEncoder
+from hyperdum_ros.networks.fusion import FusionHead, RadarFusion
+from hyperdum_ros.networks.symptoms import SweepSymptoms
 
 
 class Detector(nn.Module):
+    """Its children are a card's steps. Its methods run them for training, on tensors by kind of sensor."""
+
     def __init__(self, layout: Layout, widths: Widths) -> None:
         super().__init__()
         self.lidar_encoder = LidarEncoder(widths.lidar)
         self.camera_encoder = CameraEncoder(widths.camera)
         self.head = FusionHead(widths.lidar, widths.camera, widths.fusion, layout)
-        self.lidar_symptoms = LidarSymptoms(widths.lidar)
+        self.lidar_symptoms = SweepSymptoms(SWEEP_CHANNELS, widths.lidar)
+        self.has_radar = bool(widths.radar)
+        if self.has_radar:
+            self.radar_encoder, self.radar_symptoms = RadarEncoder(widths.radar), SweepSymptoms(1, widths.radar)
+            self.radar_fusion = RadarFusion(widths.radar, widths.lidar)
+
+    def encode(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        camera = self.camera_encoder.features(self.camera_encoder.normalised(batch["strips"]))
+        features = {"lidar": self.lidar_encoder(batch["raster"]), "camera": camera}
+        return features | {"radar": self.radar_encoder(batch["radar_raster"])} if self.has_radar else features
+
+    def symptoms(self, kind: str, seen: Tensor) -> Tensor:
+        """From strips or sweeps."""
+        if kind != "camera":
+            return self.get_submodule(f"{kind}_symptoms")(seen)
+        encoder = self.camera_encoder
+        return encoder.symptoms(encoder.stem(encoder.normalised(seen)))
+
+    def ranged(self, features: Mapping[str, Tensor]) -> Tensor:
+        """The lidars' and radars' features as one map."""
+        return self.radar_fusion(features["lidar"], features["radar"]) if self.has_radar else features["lidar"]
+
+    def fuse(self, features: Mapping[str, Tensor], table: Tensor) -> Tensor:
+        return self.head(self.ranged(features), features["camera"], table)
+
+    def encoders(self, camera: bool = True) -> list[nn.Module]:
+        """What `encode` can learn."""
+        own = [self.lidar_encoder, *[self.camera_encoder.coarse, self.camera_encoder.fine] * camera]
+        return [*own, self.radar_encoder] if self.has_radar else own
+
+    def after_gates(self) -> list[nn.Module]:
+        return [self.head, self.radar_fusion] if self.has_radar else [self.head]

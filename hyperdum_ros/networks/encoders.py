@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from hyperdum_ros.detection.layout import HEAD_STRIDE, RASTER_CHANNELS
 from hyperdum_ros.detection.raster import COUNT
-from hyperdum_ros.networks.blocks import Detour, Residual, conv
+from hyperdum_ros.networks.blocks import Residual, conv
+from hyperdum_ros.networks.imagenet import MobileNet, ResNetStem
 from hyperdum_ros.networks.symptoms import CameraSymptoms
 
 
@@ -20,22 +21,12 @@ class LidarEncoder(nn.Module):
         return self.layers(raster) * functional.max_pool2d(raster[:, COUNT : COUNT + 1], HEAD_STRIDE).ceil()
 
 
-class ResNetStem(nn.Module):
-    """ResNet-18 up to the end of its first block. It keeps its ImageNet weights and statistics."""
+class RadarEncoder(nn.Sequential):
+    """From a raster at the head's cells. With no bias, its features are zero where there are no targets."""
 
-    WIDTH = 64
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, self.WIDTH, 7, 2, 3, bias=False), nn.BatchNorm2d(self.WIDTH)
-        self.layer1 = nn.Sequential(Residual(self.WIDTH))
-        self.requires_grad_(False).eval()
-
-    def train(self, mode: bool = True) -> "ResNetStem":
-        return super().train(False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.layer1(functional.max_pool2d(self.bn1(self.conv1(images)).relu_(), 3, 2, 1))
+    def __init__(self, width: int) -> None:
+        first, second = (nn.Conv2d(inputs, width, 3, padding=1, bias=False) for inputs in (RASTER_CHANNELS, width))
+        super().__init__(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
 
 
 class CameraEncoder(nn.Module):
@@ -47,15 +38,22 @@ class CameraEncoder(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor([0.406, 0.456, 0.485]).view(3, 1, 1))  # ImageNet's, as BGR
         self.register_buffer("gain", 1 / (255 * torch.tensor([0.225, 0.224, 0.229]).view(3, 1, 1)))
         self.stem = ResNetStem()
-        self.layers = nn.Sequential(
-            conv(ResNetStem.WIDTH, width, stride=2), Detour(width, 64, Residual(64)), conv(width, width)
-        )
         self.symptoms = CameraSymptoms(ResNetStem.WIDTH, width)
+        self.backbone = MobileNet()
+        wider = width * 4 // 3
+        self.coarse = nn.Sequential(
+            conv(MobileNet.COARSE, wider, 1), Residual(wider), conv(wider, width, 1), nn.Upsample(scale_factor=2)
+        )
+        self.fine = nn.Sequential(conv(MobileNet.FINE + width, width, 1), Residual(width))
 
     def forward(self, strips: Tensor) -> tuple[Tensor, Tensor]:
         """(cameras, height, width, 3) uint8 BGR to (cameras, channels, height / 8, width / 8), and the symptoms."""
-        early = self.early(strips)
-        return self.layers(early), self.symptoms(early)
+        images = self.normalised(strips)
+        return self.features(images), self.symptoms(self.stem(images))
 
-    def early(self, strips: Tensor) -> Tensor:
-        return self.stem((strips.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.gain)
+    def normalised(self, strips: Tensor) -> Tensor:
+        return (strips.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) * self.gain
+
+    def features(self, images: Tensor) -> Tensor:
+        fine, coarse = self.backbone(images)
+        return self.fine(torch.cat([fine, self.coarse(coarse)], 1))

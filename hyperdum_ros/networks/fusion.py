@@ -4,33 +4,44 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hyperdum_ros.detection.layout import CLASSES, DEPTH_BINS, HEAT, Layout
+from hyperdum_ros.detection.layout import CLASSES, DEPTH_BINS, DEPTH_CUES, HEAT, Layout
 from hyperdum_ros.networks.blocks import Detour, Residual, conv
 
 
 class Lift(nn.Module):
-    """Each cell reads the feature on its ray twice: as it is, and times the chance that the ray ends there."""
+    """Each cell reads the feature on its ray: as it is, and times each cue's chance that its object stands there."""
 
-    WIDTH = 16
+    CONTENT, NAMED = 8, 4  # the content's first channels learn the classes, and its last which way an object faces
+    WIDTH = CONTENT + DEPTH_CUES * NAMED
 
     def __init__(self, inputs: int, layout: Layout) -> None:
         super().__init__()
-        self.content = nn.Conv2d(inputs, self.WIDTH // 2, 1, bias=False)  # no bias, so weight 0 is no camera
-        self.depth = nn.Conv2d(inputs, DEPTH_BINS, 1, bias=False)
-        self.depth_by_row = nn.Parameter(torch.zeros(DEPTH_BINS, layout.feature_size[0], 1))
+        self.content = nn.Conv2d(inputs, self.CONTENT, 1, bias=False)  # no bias, so weight 0 is no camera
+        self.depth = nn.Conv2d(inputs, DEPTH_CUES * DEPTH_BINS, 1, bias=False)
+        self.depth_by_row = nn.Parameter(torch.zeros(DEPTH_CUES * DEPTH_BINS, layout.feature_size[0], 1))
 
     def depth_logits(self, features: Tensor) -> Tensor:
-        return self.depth(features) + self.depth_by_row
+        """(cameras, h, w, DEPTH_CUES, DEPTH_BINS)."""
+        logits = (self.depth(features) + self.depth_by_row).permute(0, 2, 3, 1)
+        return logits.reshape(-1, int(features.shape[2]), int(features.shape[3]), DEPTH_CUES, DEPTH_BINS)
 
     def forward(self, features: Tensor, table: Tensor) -> Tensor:
-        """(cameras, channels, h, w) features and (batch, 2, H, W) lift tables to (batch, WIDTH, H, W)."""
-        content = self.content(features).permute(0, 2, 3, 1).reshape(-1, self.WIDTH // 2)
-        depth = self.depth_logits(features).permute(0, 2, 3, 1).softmax(-1).mul(4).reshape(-1, 1)
-        seen, ends_here = (
-            functional.embedding(table[:, i], functional.pad(rows, (0, 0, 1, 0))).permute(0, 3, 1, 2)
-            for i, rows in enumerate((content, depth))
-        )
-        return torch.cat([seen, seen * ends_here], 1)
+        """(cameras, channels, h, w) features and (batch, 3, H, W) lift tables to (batch, WIDTH, H, W)."""
+        content = self.content(features).permute(0, 2, 3, 1).reshape(-1, self.CONTENT)
+        depth = self.depth_logits(features).softmax(-1).mul(6).reshape(-1, 1)
+        content, depth = (functional.pad(rows, (0, 0, 1, 0)) for rows in (content, depth))
+        seen, *cues = (functional.embedding(table[:, i], rows) for i, rows in enumerate((content, depth, depth)))
+        return torch.cat([seen, *(seen[..., : self.NAMED] * cue for cue in cues)], 3).permute(0, 3, 1, 2)
+
+
+class RadarFusion(nn.Conv2d):
+    """Adds the radars' features to the lidars'. On a rig with no radar it is skipped, which equals adding zeros."""
+
+    def __init__(self, radar_width: int, lidar_width: int) -> None:
+        super().__init__(radar_width, lidar_width, 1, bias=False)
+
+    def forward(self, lidar: Tensor, radar: Tensor) -> Tensor:  # type: ignore[override]
+        return lidar + super().forward(radar)
 
 
 class FusionHead(nn.Module):

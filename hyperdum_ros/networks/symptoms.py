@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hyperdum_ros.detection.layout import STRIP_PATCH
-from hyperdum_ros.detection.sweeps import ROWS, SWEEP_CHANNELS
+from hyperdum_ros.detection.sweeps import ROWS
 from hyperdum_ros.networks.blocks import conv
 
 WIDTH = 48
@@ -34,14 +34,14 @@ class CameraSymptoms(nn.Sequential):
         super().__init__(*local, InContext(symptoms), nn.AvgPool2d((STRIP_PATCH[0] // 16, STRIP_PATCH[1] // 16)))
 
 
-class LidarSymptoms(nn.Module):
-    """(lidars, SWEEP_CHANNELS, ROWS, COLUMNS) sweeps to (lidars, symptoms, 1, SECTORS)."""
+class SweepSymptoms(nn.Module):
+    """(sensors, inputs, ROWS, COLUMNS) sweeps of lidars or radars to (sensors, symptoms, 1, SECTORS)."""
 
     REACH = 5  # sectors to each side
 
-    def __init__(self, symptoms: int) -> None:
+    def __init__(self, inputs: int, symptoms: int) -> None:
         super().__init__()
-        self.local = nn.Sequential(conv(SWEEP_CHANNELS, 16, 4, 2), conv(16, 24, 4, 2), conv(24, 32, 4, 2))
+        self.local = nn.Sequential(conv(inputs, 16, 4, 2), conv(16, 24, 4, 2), conv(24, 32, 4, 2))
         self.column = nn.Conv2d(32, WIDTH, (ROWS // 8, 1))
         self.around = nn.Conv2d(WIDTH, WIDTH, (1, 2 * self.REACH + 1))
         self.in_context = InContext(symptoms)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rclpy.serialization import deserialize_message
 
+from hyperdum_ros.detection.matching import SYNONYMS
 from hyperdum_ros.frame import Detection
 from hyperdum_ros.messages.detections import pose_with_covariance
 from hyperdum_ros.messages.typestore import serialised
@@ -32,7 +33,8 @@ def _object(detection: Detection) -> Any:
     found.existence_probability = min(exists, 1.0)
     found.classification = [
         message_type(f"{PACKAGE}/ObjectClassification")(
-            label=LABELS.get(name, UNKNOWN), probability=min(score / max(exists, 1e-9), 1.0)
+            label=LABELS.get(name, LABELS.get(SYNONYMS.get(name, ""), UNKNOWN)),
+            probability=min(score / max(exists, 1e-9), 1.0),
         )
         for name, score in detection.scores.items()
     ]

@@ -32,6 +32,10 @@ def examine_live(settings: Settings, seconds: float) -> tuple[Checkup, dict[str,
         checkup = Checkup(listener.look(), settings)
         listener.follow(checkup.rig)
         spin(seconds)
+        if (rig := listener.look()).roles != checkup.rig.roles:  # a cloud has proved to be a radar's
+            checkup = Checkup(rig, settings)
+            listener.follow(rig)
+            spin(seconds)
         return checkup, listener.offers
     finally:
         node.destroy_node()

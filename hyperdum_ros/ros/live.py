@@ -38,7 +38,7 @@ class Live:
             publishers,
             reporter,
         )
-        self._listener, self._vitals = Listener(node, settings, self._on_message), Vitals()
+        self._listener, self._vitals = Listener(node, pipeline.settings, self._on_message), Vitals()
         self._intake: Intake | None = None
         self._prepared: Intake | None = None  # the one for whose rig the engine is ready
         self._unready, self._silence_told_s = "looking for sensors", 0.0
@@ -58,7 +58,7 @@ class Live:
     def _look(self) -> None:
         try:
             rig = self._listener.look()
-            if not self._intake or rig.sensors != self._intake.rig.sensors:
+            if not self._intake or rig.roles != self._intake.rig.roles:
                 self._adopt(rig)
             self._listener.follow(rig)
             self._unready = ""
@@ -70,6 +70,7 @@ class Live:
     def _adopt(self, rig: Rig) -> None:
         self._reporter.say_once(
             f"Lidars: {', '.join(rig.lidars) or 'none'}. Cameras: {', '.join(rig.cameras) or 'none'}."
+            + f" Radars: {', '.join(rig.radars)}." * bool(rig.radars)
         )
         width = self._pipeline.model.card.layout.strip_width
         self._intake = Intake(rig, self._listener.rig_file, self._settings, width, self._vitals.reject)
@@ -87,7 +88,7 @@ class Live:
 
     def _prepare(self, intake: Intake) -> None:
         if self._prepared is not intake:
-            self._pipeline.warm_up(len(intake.rig.cameras), len(intake.rig.lidars))
+            self._pipeline.warm_up(*map(len, intake.rig.roles))
             self._prepared = intake
 
     def _detect(self, heard_s: float, intake: Intake, moment: Moment) -> None:
@@ -136,4 +137,5 @@ class Live:
 
 
 def _empty_frame(intake: Intake, stamp_ns: int) -> Frame:
-    return Frame(stamp_ns, intake.frame_id, dict.fromkeys(intake.rig.lidars), dict.fromkeys(intake.rig.cameras))
+    scans, images, radars = (dict.fromkeys(topics) for topics in intake.rig.roles)
+    return Frame(stamp_ns, intake.frame_id, scans, images, radars=radars)

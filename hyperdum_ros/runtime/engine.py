@@ -37,7 +37,10 @@ def on_host(inputs: Inputs) -> dict[str, NDArray]:
 
 
 def run_steps(card: Card, runners: Mapping[str, Runner], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """A step that lacks an input is skipped, so a sensor that a rig does not have costs nothing."""
     tensors = dict(inputs)
     for step in card.steps:
-        tensors.update(zip(step.outputs, runners[step.name](*(tensors[name] for name in step.inputs)), strict=True))
-    return {name: tensors[name] for name in card.outputs}
+        if all(name in tensors for name in step.inputs):
+            outputs = runners[step.name](*(tensors[name] for name in step.inputs))
+            tensors.update(zip(step.outputs, outputs, strict=True))
+    return {name: tensors[name] for name in card.outputs if name in tensors}

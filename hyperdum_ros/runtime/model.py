@@ -1,5 +1,7 @@
 """The model folder: a card, ONNX graphs and safetensors. Nothing in it is code."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from hyperdum_ros.runtime.card import CARD, Card, Step, read_card
 
 WEIGHTS, PROFILES, CALIBRATION = "weights.safetensors", "profiles.safetensors", "calibration.safetensors"
 STORED = (CARD, WEIGHTS, PROFILES, CALIBRATION)  # the graphs can be made from these
+UNTUNED = "untuned."  # among the weights: the head as it was before the gates, from which a study starts
 USUAL = "usual_returns."
 
 
@@ -32,6 +35,9 @@ class Model:
 
     def graph(self, step: Step) -> bytes:
         return (self.folder / f"{step.name}.onnx").read_bytes()
+
+    def digest(self, names: Sequence[str] = STORED) -> str:
+        return hashlib.sha256(b"".join((self.folder / name).read_bytes() for name in names)).hexdigest()
 
     def gate_inputs(self, step: Step) -> tuple[NDArray, NDArray, NDArray]:
         return self.profiles[step.name].gate_inputs(self.grams[step.name])

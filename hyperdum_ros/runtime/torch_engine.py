@@ -14,14 +14,15 @@ from hyperdum_ros.networks.detector import Detector
 from hyperdum_ros.runtime.card import Step
 from hyperdum_ros.runtime.device_engine import DeviceEngine
 from hyperdum_ros.runtime.engine import Runner
-from hyperdum_ros.runtime.model import WEIGHTS, Model
+from hyperdum_ros.runtime.model import UNTUNED, WEIGHTS, Model
 
 
 def load_modules(model: Model) -> nn.ModuleDict:
     """One module for each of the card's steps."""
     modules = nn.ModuleDict(dict(Detector(model.card.layout, model.card.widths).named_children()))
     modules.update({step.name: Gate(step.gate) for step in model.card.steps if step.gate})
-    modules.load_state_dict(load_file(model.folder / WEIGHTS))
+    weights = load_file(model.folder / WEIGHTS)
+    modules.load_state_dict({name: tensor for name, tensor in weights.items() if not name.startswith(UNTUNED)})
     return modules.eval().requires_grad_(False)
 
 
@@ -35,13 +36,17 @@ def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device,
     return lambda features, *symptoms: form(features, *profile, *symptoms)
 
 
-def graph_runner(module: nn.Module, device: torch.device, dtype: torch.dtype) -> Runner:
-    for parent in list(module.modules()):  # as ONNX export does, fold each batch norm into the convolution before it
-        children = list(parent.named_children())
-        for (first, layer), (second, norm) in pairwise(children):
+def fold_batch_norms(module: nn.Module) -> None:
+    """Each into the convolution before it, as ONNX export does."""
+    for parent in list(module.modules()):
+        for (first, layer), (second, norm) in pairwise(list(parent.named_children())):
             if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, first, nn.utils.fuse_conv_bn_eval(layer, norm))
                 setattr(parent, second, nn.Identity())
+
+
+def graph_runner(module: nn.Module, device: torch.device, dtype: torch.dtype) -> Runner:
+    fold_batch_norms(module)
     module.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     run = tupled(module)
     return lambda *inputs: run(*(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in inputs))

@@ -32,7 +32,11 @@ class Intake:
     def __init__(
         self, rig: Rig, rig_file: RigFile, settings: Settings, min_image_width: int, on_error: OnError
     ) -> None:
-        self.rig, self.sync, self.transforms = rig, Synchroniser(rig.sensors), TransformTree(rig_file.edges())
+        self.rig, self.sync, self.transforms = (
+            rig,
+            Synchroniser(rig.sensors, rig.radars),
+            TransformTree(rig_file.edges()),
+        )
         self._base_frame, self._body_m = settings.base_frame.lstrip("/"), settings.body_m
         self._min_image_width, self._on_error = min_image_width, on_error
         self._infos = {topic: lens.camera_info() for topic, lens in rig_file.cameras.items()}
@@ -61,15 +65,18 @@ class Intake:
                 decoded[topic] = job.result()
             except InputError as error:
                 self._on_error(topic, error)
-        scans, images = ({topic: decoded[topic] for topic in topics} for topics in (self.rig.lidars, self.rig.cameras))
+        scans, images, radars = (
+            {topic: decoded[topic] for topic in topics}
+            for topics in (self.rig.lidars, self.rig.cameras, self.rig.radars)
+        )
         origins = {
             topic: self._mount(moment.messages[topic][1].header.frame_id)[:3, 3]
-            for topic, scan in scans.items()
+            for topic, scan in (scans | radars).items()
             if scan is not None
         }
         if self.frame_id == self._base_frame:  # a cloud that comes in the base frame hides where its lidar is
             origins = {topic: origin for topic, origin in origins.items() if np.linalg.norm(origin) > 0.1}
-        frame = Frame(moment.stamp_ns, self.frame_id, scans, images, origins=origins)
+        frame = Frame(moment.stamp_ns, self.frame_id, scans, images, origins=origins, radars=radars)
         ground_from_frame = self.ground.update(frame.points)
         return (
             frame
@@ -127,7 +134,7 @@ class Intake:
         if self._body_m:
             (x, y), (rear, front, right, left) = points[:, :2].T, self._body_m
             points = points[(x < rear) | (x > front) | (y < right) | (y > left)]
-        if not len(points):
+        if not len(points) and topic in self.rig.lidars:  # an open road may give a radar no target
             raise InputError("the cloud has no returns")
         return points
 

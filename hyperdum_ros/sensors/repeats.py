@@ -1,6 +1,6 @@
 """A driver that sends one frame again and again, under new stamps. A live sensor's noise never repeats."""
 
-from dataclasses import replace
+from typing import TypeGuard
 
 import cv2
 import numpy as np
@@ -18,15 +18,12 @@ class Repeats:
         self._first: dict[str, tuple[int, NDArray]] = {}  # each sensor's latest mark, and when that first came
 
     def screen(self, frame: Frame) -> tuple[Frame, set[str]]:
-        """The frame without its frozen sensors, and their topics. All stay if all are frozen, as in a simulator."""
-        marks = {topic: _scan_mark(scan) for topic, scan in frame.scans.items() if scan is not None}
+        """The frame without its frozen sensors, and their topics. All stay if none would be left, as in a simulator."""
+        marks = {topic: _scan_mark(scan) for topic, scan in (frame.scans | frame.radars).items() if _has_detail(scan)}
         marks |= {topic: _image_mark(image.pixels) for topic, image in frame.images.items() if image}
         frozen = {topic for topic, mark in marks.items() if self._is_frozen(topic, mark, frame.stamp_ns)}
-        if not frozen or len(frozen) == len(marks):
-            return frame, frozen
-        scans = {topic: None if topic in frozen else scan for topic, scan in frame.scans.items()}
-        images = {topic: None if topic in frozen else image for topic, image in frame.images.items()}
-        return replace(frame, scans=scans, images=images), frozen
+        screened = frame.without(frozen) if frozen else frame
+        return screened if screened.usable else frame, frozen
 
     def _is_frozen(self, topic: str, mark: NDArray, stamp_ns: int) -> bool:
         first_ns, first = self._first.get(topic, (stamp_ns, mark[:0]))
@@ -36,9 +33,14 @@ class Repeats:
         return alike and stamp_ns - first_ns > 2 * MAX_SKEW_NS  # sooner, one message may have served two frames
 
 
+def _has_detail(cloud: NDArray | None) -> TypeGuard[NDArray]:
+    """A parked radar may well report its few targets alike again."""
+    return cloud is not None and len(cloud) >= SAMPLES
+
+
 def _scan_mark(scan: NDArray) -> NDArray:
     """What no rigid motion changes: its size, the spread of all its points, and the distances between some."""
-    spread = np.square(cv2.meanStdDev(scan[:, None])[1]).sum() if len(scan) else 0
+    spread = np.square(cv2.meanStdDev(scan[:, None])[1]).sum()
     return np.r_[len(scan), spread, np.linalg.norm(np.diff(scan[:: len(scan) // SAMPLES + 1], axis=0), axis=1)]
 
 

@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS
+from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS, MAX_RADARS
+from hyperdum_ros.sensors.radars import RADAR_NAME, Sign, is_radar
+from hyperdum_ros.settings import Settings
 
 CLOUDS = (
     "sensor_msgs/msg/PointCloud2",
@@ -14,14 +16,17 @@ CLOUDS = (
     "livox_ros_driver/msg/CustomMsg",
     "livox_interfaces/msg/CustomMsg",
 )
+RADAR_SCAN = "radar_msgs/msg/RadarScan"
 RAW_IMAGE, COMPRESSED_IMAGE = IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 CAMERA_INFO, TF_MESSAGE = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
 TF_STATIC, TF = "/tf_static", "/tf"
 NONE = "none"
 
-NO_LIDAR = re.compile(r"radar|depth|costmap|mapping|(^|[/_])map($|[/_])", re.IGNORECASE)
+NO_SENSOR = re.compile(r"depth|costmap|mapping|(^|[/_])map($|[/_])", re.IGNORECASE)
 MERGED = re.compile(r"concat|merged|fused", re.IGNORECASE)
 DERIVED = re.compile(r"filter|ground|crop|downsampl|voxel|obstacle|cluster|segment|registered|camera|stereo|/zed", re.I)
+TRACKED = re.compile(r"object|track", re.IGNORECASE)
+FORM = re.compile(r"([/_]?(point_?cloud2?|points|cloud|pcl|scan|raw))+$", re.IGNORECASE)
 NO_CAMERA = re.compile(r"depth|disparity", re.IGNORECASE)
 
 
@@ -31,11 +36,17 @@ class Rig:
     cameras: dict[str, str | None]  # image topic: its CameraInfo topic, or None where a rig file calibrates it
     notes: tuple[str, ...] = ()  # choices that a user may want to change
     transforms: tuple[str, ...] = (TF_STATIC, TF)
+    radars: tuple[str, ...] = ()
 
     @property
     def sensors(self) -> tuple[str, ...]:
         """In the order in which they may lead a frame."""
-        return (*self.lidars, *self.cameras)
+        return (*self.lidars, *self.cameras, *self.radars)
+
+    @property
+    def roles(self) -> tuple[tuple[str, ...], ...]:
+        """The topics of each kind of sensor."""
+        return self.lidars, tuple(self.cameras), self.radars
 
     @property
     def topics(self) -> set[str]:
@@ -52,40 +63,51 @@ def is_rectified(image_topic: str) -> bool:
 
 
 def find_rig(
-    types: Mapping[str, str], lidars: Sequence[str] = (), cameras: Sequence[str] = (), calibrated: Collection[str] = ()
+    types: Mapping[str, str],
+    settings: Settings,
+    calibrated: Collection[str] = (),
+    signs: Mapping[str, Sign | None] | None = None,
 ) -> Rig:
     """Choose sensors among topics, given their message types. Named topics win, and "none" names no topic.
 
-    A camera in `calibrated` needs no CameraInfo.
+    A camera in `calibrated` needs no CameraInfo. `signs` is what each cloud's messages have shown.
     """
     notes: list[str] = []
-    clouds, images = (sorted(topic for topic in types if types[topic] in kinds) for kinds in (CLOUDS, IMAGES))
-    chosen_lidars = _named(lidars, clouds, "point cloud") if lidars else _find_lidars(clouds, notes)
+    lidars, cameras, radars = settings.lidar_topics, settings.camera_topics, settings.radar_topics
+    clouds, images, scans = (sorted(t for t in types if types[t] in kinds) for kinds in (CLOUDS, IMAGES, [RADAR_SCAN]))
+    chosen_lidars = _named(lidars, clouds, "point cloud")
+    others = [topic for topic in clouds if topic not in chosen_lidars]
+    echoes = [topic for topic in others if is_radar(topic, (signs or {}).get(topic))]
+    chosen_radars = _named(radars, others + scans, "radar") if radars else _find_radars(echoes, scans, notes)
+    if not lidars:
+        chosen_lidars = _originals([t for t in clouds if t not in (*echoes, *chosen_radars)], notes)
     chosen_cameras = _named(cameras, images, "image") if cameras else _find_cameras(images, types, calibrated, notes)
     rig = Rig(
         chosen_lidars,
         {topic: None if topic in calibrated else info_topic(topic) for topic in chosen_cameras},
         tuple(notes),
+        radars=chosen_radars,
     )
     for topic, info in rig.cameras.items():
         if info and info not in types:
             raise InputError(f"{topic} has no calibration: there is no {info}. Record it, or give a rig file.")
-    if not rig.sensors:
+    if not (rig.lidars or rig.cameras):
         raise InputError(
             "No usable sensor: a lidar needs a PointCloud2 topic, and a camera an image topic with camera_info "
-            f"beside it. Topics: {', '.join(sorted(types)[:40]) or 'none'}."
+            f"beside it{'; a radar is not enough' if echoes or scans else ''}. "
+            f"Topics: {', '.join(sorted(types)[:40]) or 'none'}."
         )
-    if len(rig.lidars) > MAX_LIDARS or len(rig.cameras) > MAX_CAMERAS:
+    if len(rig.lidars) > MAX_LIDARS or len(rig.cameras) > MAX_CAMERAS or len(rig.radars) > MAX_RADARS:
         raise InputError(
-            f"There are {len(rig.lidars)} lidars and {len(rig.cameras)} cameras; "
-            f"the limits are {MAX_LIDARS} and {MAX_CAMERAS}."
+            f"There are {len(rig.lidars)} lidars, {len(rig.cameras)} cameras and {len(rig.radars)} radars; "
+            f"the limits are {MAX_LIDARS}, {MAX_CAMERAS} and {MAX_RADARS}."
         )
     return replace(rig, transforms=_find_transforms(types, rig.sensors[0]))
 
 
-def _find_lidars(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:
+def _originals(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:
     """A merged cloud if there is one, or else all that no other node seems to have made."""
-    candidates = [topic for topic in clouds if not NO_LIDAR.search(topic)]
+    candidates = [topic for topic in clouds if not NO_SENSOR.search(topic)]
     original = [topic for topic in candidates if not DERIVED.search(topic)] or candidates
     chosen = [topic for topic in original if MERGED.search(topic)][:1] or original
     if len(candidates) > 1:
@@ -94,6 +116,20 @@ def _find_lidars(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:
             "Name the lidar topics to choose"
         )
     return tuple(chosen)
+
+
+def _find_radars(clouds: Sequence[str], scans: Sequence[str], notes: list[str]) -> tuple[str, ...]:
+    """A driver may send its targets in both forms, and a tracker its objects as a cloud with speeds."""
+    streams: dict[str, str] = {}
+    for topic in (*clouds, *scans):
+        if not TRACKED.search(posixpath.basename(topic)) and (RADAR_NAME.search(topic) or not DERIVED.search(topic)):
+            streams.setdefault(FORM.sub("", topic), topic)
+    chosen = _originals(list(streams.values()), [])
+    if unused := [topic for topic in (*clouds, *scans) if topic not in chosen]:
+        notes.append(
+            f"Not used, as a copy of a radar or made by a node: {', '.join(unused)}. Name the radar topics to choose"
+        )
+    return chosen
 
 
 def _find_cameras(

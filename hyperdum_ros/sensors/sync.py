@@ -1,13 +1,14 @@
 """Which messages belong to one moment. Nothing is decoded here, so an unused image costs nothing."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hyperdum_ros.sensors.streams import MAX_SKEW_NS, OTHER_CLOCK_NS, QUEUE, Stream, stamp_ns
 
 MAX_WAIT_NS = 100_000_000  # for a live sensor whose message is late
+FOLLOWER_WAIT_NS = 20_000_000
 PAUSE_PERIODS = 1.5
 
 
@@ -23,9 +24,11 @@ class Synchroniser:
     `now_ns` is the time of arrival: the node's clock, or a bag's time of recording.
     """
 
-    def __init__(self, sensors: Sequence[str]) -> None:
+    def __init__(self, sensors: Sequence[str], followers: Collection[str] = ()) -> None:
+        """`followers`, which come last among the sensors, never trigger a moment and hardly delay one."""
         self.streams = {sensor: Stream() for sensor in sensors}
-        self._waiting: deque[tuple[int, int]] = deque()  # stamp, deadline
+        self._leaders = [stream for sensor, stream in self.streams.items() if sensor not in followers]
+        self._waiting: deque[tuple[int, int]] = deque()  # stamp, arrival
         self._last_stamp_ns: int | None = None
 
     def push(self, topic: str, message: Any, now_ns: int) -> list[Moment]:
@@ -40,22 +43,23 @@ class Synchroniser:
             self._resume_if_paused(stream, now_ns)
         stream.add(own_stamp, message, now_ns)
         self._align_clocks(now_ns)
-        leader = next(other for other in self.streams.values() if other.alive(now_ns))
+        leader = next((other for other in self._leaders if other.alive(now_ns)), None)
         stamp = own_stamp + stream.shift_ns
         # A new leader waits for its stamps to pass the old one's, unless its clock is another altogether.
         behind_ns = -1 if self._last_stamp_ns is None else self._last_stamp_ns - stamp
         if stream is leader and not 0 <= behind_ns <= max(OTHER_CLOCK_NS, 2 * stream.period_ns):
             self._last_stamp_ns = stamp
-            self._waiting.append((stamp, now_ns + MAX_WAIT_NS))
+            self._waiting.append((stamp, now_ns))
         return moments + self.poll(now_ns)
 
     def poll(self, now_ns: int) -> list[Moment]:
         """The moments that are complete, or have waited long enough."""
         moments = []
         while self._waiting:
-            stamp, deadline_ns = self._waiting[0]
-            late = any(stream.alive(now_ns) and not stream.settled(stamp) for stream in self.streams.values())
-            if late and now_ns < deadline_ns and len(self._waiting) < QUEUE // 2:
+            stamp, since_ns = self._waiting[0]
+            awaited = self.streams.values() if now_ns < since_ns + FOLLOWER_WAIT_NS else self._leaders
+            late = any(stream.alive(now_ns) and not stream.settled(stamp) for stream in awaited)
+            if late and now_ns < since_ns + MAX_WAIT_NS and len(self._waiting) < QUEUE // 2:
                 break
             moments.append(self._release())
         return moments
@@ -64,8 +68,8 @@ class Synchroniser:
         return [self._release() for _ in range(len(self._waiting))]
 
     def silent(self, now_ns: int) -> bool:
-        """Whether no sensor is alive."""
-        return not any(stream.alive(now_ns) for stream in self.streams.values())
+        """Whether no sensor is alive that could trigger a moment."""
+        return not any(stream.alive(now_ns) for stream in self._leaders)
 
     def _restart(self, now_ns: int) -> list[Moment]:
         moments, self._last_stamp_ns = self.flush(), None

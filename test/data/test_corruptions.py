@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,34 +7,40 @@ from hyperdum_ros.data.corruptions import (
     CAMERA_FAULTS,
     FAULTS,
     LIDAR_FAULTS,
+    RADAR_FAULTS,
     SEVERITIES,
     UNSEEN,
     Corruption,
     training_fault,
 )
-from hyperdum_ros.data.simulation import CAMERA_TOPIC, LIDAR_TOPIC, simulate
+from hyperdum_ros.data.simulation import CAMERA_TOPIC, simulate
 from hyperdum_ros.errors import InputError
 
 
 @pytest.fixture(scope="module")
 def frame():
-    return next(simulate(0, 1))[0]
+    frame = next(simulate(0, 1))[0]
+    return replace(frame, radars={"/radar": frame.points[::20]})
+
+
+def data_of(frame, kind):
+    sensor = Corruption(kind, 1).sensor
+    return frame.images[CAMERA_TOPIC].pixels if sensor == "camera" else next(iter(frame.kinds[sensor].values()))
 
 
 def spoilt(frame, kind, severity, seed=0):
-    after = Corruption(kind, severity, seed).of_frame(frame, LIDAR_TOPIC if kind in LIDAR_FAULTS else CAMERA_TOPIC)
-    return after.points if kind in LIDAR_FAULTS else after.images[CAMERA_TOPIC].pixels
+    return data_of(Corruption(kind, severity, seed).of_all(frame), kind)
 
 
 def damage(before, after):
     if before.shape != after.shape:
-        return 1 - len(after) / len(before)
+        return abs(1 - len(after) / len(before))
     return np.abs(before.astype(float) - after).mean()
 
 
 @pytest.mark.parametrize("kind", FAULTS)
 def test_a_fault_is_seeded_grows_with_its_severity_and_leaves_its_input_alone(frame, kind):
-    data = frame.points if kind in LIDAR_FAULTS else frame.images[CAMERA_TOPIC].pixels
+    data = data_of(frame, kind)
     kept, results = data.copy(), [spoilt(frame, kind, severity) for severity in SEVERITIES.values()]
     assert 0 < damage(data, results[0]) < damage(data, results[1]) < damage(data, results[2])
     assert all(result.dtype == data.dtype and np.isfinite(result).all() for result in results)
@@ -44,8 +52,8 @@ def test_a_fault_is_seeded_grows_with_its_severity_and_leaves_its_input_alone(fr
 @pytest.mark.parametrize("size", [0, 1, 4])
 def test_a_fault_takes_the_smallest_data(kind, size):
     fault = Corruption(kind, 1e-3 if size == 1 else 1)
-    if kind in LIDAR_FAULTS:
-        assert len(fault.of_points(np.ones((size, 3), "f4"), np.ones(3))) <= size
+    if fault.sensor != "camera":
+        assert len(fault.of_points(np.ones((size, 3), "f4"), np.ones(3))) <= size * (1 if kind in LIDAR_FAULTS else 3)
     else:
         assert fault.of_pixels(np.ones((4 + size, 4, 3), "u1")).shape == (4 + size, 4, 3)
 
@@ -66,9 +74,11 @@ def test_fog_follows_beers_law():
 
 def test_training_never_draws_the_unseen_third():
     rng = np.random.default_rng(0)
-    drawn = {training_fault(faults, rng).kind for faults in (CAMERA_FAULTS, LIDAR_FAULTS) for _ in range(300)}
+    drawn = {
+        training_fault(faults, rng).kind for faults in (CAMERA_FAULTS, LIDAR_FAULTS, RADAR_FAULTS) for _ in range(300)
+    }
     assert drawn == FAULTS.keys() - UNSEEN
-    assert 3 * len(UNSEEN) == len(FAULTS)
+    assert 3 * len(UNSEEN) == len(CAMERA_FAULTS | LIDAR_FAULTS)
 
 
 def test_a_wrong_name_gets_the_list():

@@ -4,7 +4,7 @@ import torch
 
 from hyperdum_ros.detection import raster, sweeps
 from hyperdum_ros.detection.boxes import footprint_iou
-from hyperdum_ros.detection.layout import AXIS, CLASSES, HEADING, HEAT, LOG_SIZE, OFFSET, Layout, Z
+from hyperdum_ros.detection.layout import AWAY, AXIS, CLASSES, HEADING, HEAT, LOG_SIZE, OFFSET, Layout, Z
 from hyperdum_ros.detection.peaks import boxes_of, find_objects
 from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.detection.sources import Raster, Strips
@@ -63,6 +63,17 @@ def test_a_head_that_says_its_targets_decodes_to_the_labels():
     head[AXIS], head[HEADING] = ([np.cos(n * boxes[6]), np.sin(n * boxes[6])] for n in (2, 1))
     found = boxes_of(find_objects(head, LAYOUT))
     np.testing.assert_allclose(found[np.argsort(-found[:, 1])], labels, atol=1e-4)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_person_against_a_truck_is_a_box_of_its_own_and_a_tail_tells_the_heading(side):
+    truck, person = [10 * side, 0.3, 1.5, 9, 2.6, 3, 0], [14.9 * side, 0.4, 0.9, 0.6, 0.6, 1.7, 0]
+    maps = box_targets(raster.cell_centres((-51.2, -51.2), 128, 0.8), np.array([truck, person]), np.zeros(2, int), 0.8)
+    head, boxes = np.zeros((CLASSES + 4, 128, 128)), maps["boxes"].transpose(2, 0, 1)
+    head[HEAT], head[OFFSET], head[LOG_SIZE] = 8 * maps["heat"] - 4 - boxes[3] ** -1, boxes[:2], np.log(boxes[3:6])
+    head[AXIS.start], head[AWAY] = 1, boxes[7]
+    found = boxes_of(find_objects(head, LAYOUT))
+    np.testing.assert_allclose(found[:, [0, 1, 6]], np.array([truck, person])[:, [0, 1, 6]], atol=1e-4)
 
 
 def test_footprint_iou():

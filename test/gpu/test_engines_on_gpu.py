@@ -53,7 +53,7 @@ def test_an_engine_follows_onnx_runtime_as_frames_change(model, name, monkeypatc
         pytest.skip("there is no TensorRT")
     if name.endswith("triton"):
         monkeypatch.setattr(tensorrt_engine, "find_spec", lambda _: None)
-    pipeline, first = Pipeline(Settings(engine=name.split()[0]), model), probe_frame(2)
+    pipeline, first = Pipeline(Settings(engine=name.split()[0]), model), probe_frame(2, radars=1)
     dead_camera, dead_lidar = (
         replace(first, images=first.images | {"/camera_0": None}),
         replace(first, scans={"/lidar_0": None}),

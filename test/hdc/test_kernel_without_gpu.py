@@ -49,12 +49,13 @@ class Compiler:
     [
         *((number, "lidar_gate") for number in (ORIN, ADA, HOPPER, THOR, BLACKWELL)),
         (HOPPER, "camera_gate"),
+        (ORIN, "radar_gate"),
         (HOPPER, "paper"),
     ],
 )
 def test_the_kernel_compiles(architecture, step, pipeline, monkeypatch):
     specs, binaries = {step.name: step.gate for step in pipeline.model.card.steps} | {"paper": GateSpec(256)}, []
-    spec, size = specs[step], {"lidar_gate": (128, 128), "camera_gate": (12, 48), "paper": (64, 512)}[step]
+    spec, size = specs[step], {"camera_gate": (12, 48), "paper": (64, 512)}.get(step, (128, 128))
     for name in ("pool", "project", "judge", "scale"):
         monkeypatch.setattr(kernel, name, Compiler(getattr(kernel, name), architecture, binaries))
     profile = (

@@ -179,7 +179,7 @@ def test_recalibration_mends_scores_and_covariances_and_changes_no_order(model, 
     evidence[:, 1] = rng.normal(0, 2, len(rows))
     group, before = group_scores(model.scorer.scores(rows, evidence, classes), classes)
     hit, errors = 1.0 * (rng.random(len(rows)) < before**power), 3 * rng.chisquare(2, len(rows))
-    scorer, _ = recalibrated(model.scorer, Verdicts(group, before, hit, errors))
+    scorer, _ = recalibrated(model.scorer, Verdicts(group, before, hit, errors, 0 * hit, 0 * hit))
     scores = scorer.scores(rows, evidence, classes)
     same_group, after = group_scores(scores, classes)
     assert calibration_error(after, hit, 0.3) < 0.05 < 0.1 < calibration_error(before, hit, 0.3)

@@ -24,10 +24,12 @@ from support import (
     altered,
     header,
     make,
+    radar_scan,
     raw_image,
     read_frames,
     read_records,
     restamped,
+    with_radar,
     without,
     write_records,
 )
@@ -316,3 +318,17 @@ def test_a_bad_parameter_ends_the_node_with_its_cause(vehicle, parameter, cause)
     assert vehicle.process.wait(60) != 0
     assert cause in vehicle.log
     assert "Traceback" not in vehicle.log
+
+
+def test_radars_are_heard_in_both_forms_and_never_as_lidars(vehicle, records):
+    records = with_radar(with_radar(records, "/front/points"), "/rear/scan", radar_scan)
+    vehicle.start()
+    vehicle.offer(records)
+    vehicle.send(record for record in records if record[0] == "/tf_static")
+    Drive(vehicle, records).until(
+        lambda: [s.message for m in vehicle.heard[UNCERTAINTY][-1:] for s in m.status[:4]] == ["ok"] * 4
+    )
+    assert [s.name for s in vehicle.heard[UNCERTAINTY][-1].status[:4]] == [LIDAR, CAMERA, "/front/points", "/rear/scan"]
+    assert "Radars: /front/points, /rear/scan." in vehicle.log
+    as_lidar = [m.status[0] for m in vehicle.heard[UNCERTAINTY] if m.status[0].name == "/front/points"]
+    assert all(status.message == "missing" for status in as_lidar)

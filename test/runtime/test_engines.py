@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import CAMERA, LIDAR, assert_same_boxes, frames_of
+from support import CAMERA, LIDAR, assert_same_boxes, frames_of, with_radar
 
+from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.errors import EngineError, InputError
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.runtime import engines, tensorrt_build
@@ -20,6 +21,7 @@ def test_pytorch_gives_onnx_runtimes_boxes_as_sensors_come_and_go(pipeline, reco
     other, (first, second, *_) = Pipeline(Settings(engine="torch")), frames_of(records)
     for frame in (first, second, replace(second, images={CAMERA: None}), first):
         assert_same_boxes(other.process(frame).detections, pipeline.process(frame).detections)
+    engines.check_agreement(other.engine, pipeline.engine, pipeline.task.inputs(probe_frame(1, radars=2)))
     engines.check_agreement(other.engine, pipeline.engine, pipeline.task.inputs(replace(first, scans={LIDAR: None})))
 
 
@@ -55,7 +57,7 @@ def step_inputs(pipeline, frame):
 
 def test_tensorrt_builds_every_shipped_graph(pipeline, records):
     trt = pytest.importorskip("tensorrt_rtx")
-    inputs = step_inputs(pipeline, frames_of(records)[0])
+    inputs = step_inputs(pipeline, frames_of(with_radar(records, "/radar"))[0])
     for step in pipeline.model.card.steps:
         shapes = [array.shape for array in inputs[step.name]]
         if step.gate:
@@ -70,7 +72,7 @@ def test_tensorrt_builds_every_shipped_graph(pipeline, records):
 
 
 def test_the_fp16_graphs_give_the_same_boxes(pipeline, records):
-    frame, half = frames_of(records)[0], Pipeline(model=pipeline.model)
+    frame, half = frames_of(with_radar(records, "/radar"))[0], Pipeline(model=pipeline.model)
 
     def runner(step, shapes):
         graph = OnnxGraph(open_session(tensorrt_build.specialise(pipeline.model.graph(step), shapes, half=True), 2))

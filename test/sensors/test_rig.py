@@ -5,6 +5,7 @@ from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.runtime.model import shared_folder
 from hyperdum_ros.sensors.rig import CAMERA_INFO, CLOUDS, COMPRESSED_IMAGE, RAW_IMAGE, find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
+from hyperdum_ros.settings import Settings
 
 TYPES = {
     **dict.fromkeys(
@@ -19,29 +20,34 @@ EXAMPLE = shared_folder() / "config" / "rig.example.yaml"
 
 
 def test_sensors_are_found_and_the_other_candidates_listed():
-    rig = find_rig(TYPES)
-    assert rig.sensors == ("/livox/lidar", "/top/points", "/cam/image_rect_color", "/rear/image_raw/compressed")
+    rig = find_rig(TYPES, Settings())
+    assert (*rig.lidars, *rig.cameras) == (
+        "/livox/lidar",
+        "/top/points",
+        "/cam/image_rect_color",
+        "/rear/image_raw/compressed",
+    )
     assert all(
         topic in " ".join(rig.notes)
         for topic in ("/top/points_filtered", "/cam/image_raw/compressed", "/ouster/range_image")
     )
-    assert find_rig(TYPES | {"/concatenated/pointcloud": CLOUDS[0]}).lidars == ("/concatenated/pointcloud",)
+    assert find_rig(TYPES | {"/concatenated/pointcloud": CLOUDS[0]}, Settings()).lidars == ("/concatenated/pointcloud",)
 
 
 def test_a_stereo_cameras_clouds_give_way_to_a_lidar():
     types = dict.fromkeys(["/camera/points", "/zed/zed_node/mapping/fused_cloud", "/ouster/points"], CLOUDS[0])
-    assert find_rig(types).lidars == ("/ouster/points",)
+    assert find_rig(types, Settings()).lidars == ("/ouster/points",)
 
 
 def test_too_many_sensors_are_refused():
-    with pytest.raises(InputError, match="17 lidars and 0 cameras; the limits are 16 and 32"):
-        find_rig({f"/lidar_{index}/points": CLOUDS[0] for index in range(17)})
+    with pytest.raises(InputError, match="17 lidars, 0 cameras and 0 radars; the limits are 16, 32 and 16"):
+        find_rig({f"/lidar_{index}/points": CLOUDS[0] for index in range(17)}, Settings())
 
 
 def test_named_topics_win_and_a_wrong_one_gets_the_candidates():
-    assert find_rig(TYPES, ["top/points"], ["none"]).sensors == ("/top/points",)
+    assert find_rig(TYPES, Settings(("top/points",), ("none",), ("none",))).sensors == ("/top/points",)
     with pytest.raises(InputError, match=r"/top/point\. Candidates: .*/top/points"):
-        find_rig(TYPES, ["/top/point"])
+        find_rig(TYPES, Settings(("/top/point",)))
 
 
 def test_output_names_are_valid_and_distinct():

@@ -50,7 +50,7 @@ def fit(
             model, entry["labelled_frames"] = replace(model, scorer=scorer), len(found.verdicts)
     if (count := max(len(profile.names) for profile in model.profiles.values())) > MAX_PROTOTYPES:
         raise InputError(f"That makes {count} prototypes; the limit is {MAX_PROTOTYPES}. Merge fewer fits.")
-    about = model.card.about | {"parent_sha256": _digest(parent, STORED), "fits": fits}
+    about = model.card.about | {"parent_sha256": parent.digest(), "fits": fits}
     with staged(out) as folder:
         for name in (WEIGHTS, *(f"{step.name}.onnx" for step in model.card.steps)):
             shutil.copyfile(model.folder / name, folder / name)
@@ -62,7 +62,7 @@ def _merged(model: Model, others: Sequence[Model]) -> Model:
     known = set(_fits(model.card))
     scorers = [one.scorer for one in (model, *others) if any(f.get("recalibrated") for f in _fits(one.card).values())]
     for other in others:
-        if _digest(other, [WEIGHTS]) != _digest(model, [WEIGHTS]):
+        if other.digest([WEIGHTS]) != model.digest([WEIGHTS]):
             raise InputError(f"{other.folder} and {model.folder} have other weights, so their prototypes do not add.")
         if not known >= set(_fits(other.card)):
             own = {gate: p.only([bool(name.sensor) for name in p.names]) for gate, p in other.profiles.items()}
@@ -77,10 +77,10 @@ def _fits(*cards: Card) -> dict[str, Any]:
 
 def _identity(paths: Sequence[Path], settings: Settings, context: str | None) -> str:
     """The same for a fit that is run again, wherever its bags lie by then."""
-    key = hashlib.sha256(repr((context, settings.lidar_topics, settings.camera_topics)).encode())
+    key = hashlib.sha256(repr((context, settings.lidar_topics, settings.camera_topics, settings.radar_topics)).encode())
     for path in paths:
         with open_bag(path) as bag:
-            key.update(repr((bag.start_ns, bag.duration_ns, sorted(bag.counts.items()), bag.size)).encode())
+            key.update(bag.identity.encode())
     return key.hexdigest()[:12]
 
 
@@ -93,7 +93,3 @@ def _check_out(out: Path, sources: Sequence[Model], fits: dict[str, Any]) -> Non
         raise InputError(
             f"{out} holds a model that would be lost. Give another --out; to extend it, add --model {out}."
         )
-
-
-def _digest(model: Model, names: Sequence[str]) -> str:
-    return hashlib.sha256(b"".join((model.folder / name).read_bytes() for name in names)).hexdigest()

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.evaluation.verdicts import Verdicts
-from hyperdum_ros.frame import Frame, Result
-from hyperdum_ros.health import DEGRADED_ABOVE, FROZEN
+from hyperdum_ros.frame import DEGRADED_ABOVE, Frame, Result
+from hyperdum_ros.health import FROZEN
 from hyperdum_ros.learning.fitting.truth import read_truth
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.runtime.model import Model
@@ -55,7 +55,8 @@ def survey(paths: Sequence[Path], model: Model, settings: Settings, label_topic:
     settings, most = replace(settings, min_score=Settings.min_score, class_layer="auto"), -(-MAX_FRAMES // len(paths))
     for path in paths:
         with open_bag(path) as bag:
-            recording, pipeline = Recording(bag, settings, layout.strip_width), Pipeline(settings, model)
+            pipeline, judged = Pipeline(settings, model), len(found.verdicts) + found.doubted
+            recording = Recording(bag, pipeline.settings, layout.strip_width)
             truth = read_truth(bag, label_topic, settings.base_frame, layout.classes, found.notes)
             step, start_ns = (recording.expected_frames - 1) // most + 1, None
             labelled = set(list(truth.labels)[:: len(truth.labels) // most + 1])
@@ -72,14 +73,15 @@ def survey(paths: Sequence[Path], model: Model, settings: Settings, label_topic:
                     found.sightings.setdefault(key, []).append(sighting)
                 found.moments.append((path.resolve().name, (frame.stamp_ns - start_ns) / 1e9))
                 if frame.stamp_ns in truth.labels:
-                    if any(h.uncertainty > DEGRADED_ABOVE for h in result.sensors.values() if h.state != "missing"):
+                    main = (result.sensors[topic] for topic in (*frame.scans, *frame.images))
+                    if any(health.uncertainty > DEGRADED_ABOVE for health in main if health.state != "missing"):
                         found.doubted += 1
                     else:
                         found.verdicts.append(truth.verdicts(result.detections, frame.stamp_ns))
                         found.seconds.add(frame.stamp_ns // 10**9)
             found.topics |= set(recording.rig.sensors)
             found.notes += recording.problems()
-            if truth.labels and not found.verdicts and not found.doubted:
+            if truth.labels and judged == len(found.verdicts) + found.doubted:
                 found.notes.append(f"The labels of {path.name} were not used: no frame has their stamp.")
     return found
 

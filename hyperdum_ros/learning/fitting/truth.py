@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hyperdum_ros.data.bag import LABELS, Bag
 from hyperdum_ros.detection.matching import OTHER, class_of
@@ -19,11 +20,10 @@ VIEW_MARGIN = np.radians(5)
 class Truth:
     labels: dict[int, Labels]  # by stamp
     classes: Sequence[str]
-    half_view: float  # to each side of straight ahead, as far as anything was ever labelled
+    half_view: float
 
     def verdicts(self, detections: Sequence[Detection], stamp_ns: int) -> Verdicts:
-        inside = [box for box in detections if abs(np.arctan2(box.center[1], box.center[0])) <= self.half_view]
-        return verdicts_of(inside, self.labels[stamp_ns], self.classes)
+        return verdicts_of(detections, self.labels[stamp_ns], self.classes, self.half_view)
 
 
 def read_truth(bag: Bag, topic: str | None, frame_id: str, classes: Sequence[str], notes: list[str]) -> Truth:
@@ -39,8 +39,13 @@ def read_truth(bag: Bag, topic: str | None, frame_id: str, classes: Sequence[str
             raise
         labels = {}
         notes.append(f"{error} The scores are not recalibrated on it.")
-    x, y, *_ = np.concatenate([np.zeros((0, 7)), *(frame.boxes for frame in labels.values())]).T
-    return Truth(labels, classes, np.abs(np.arctan2(y, x)).max(initial=0) + VIEW_MARGIN)
+    return Truth(labels, classes, labelled_view([frame.boxes for frame in labels.values()]))
+
+
+def labelled_view(boxes: Sequence[NDArray]) -> float:
+    """To each side of straight ahead, as far as any of a drive's (N, 7) boxes ever lay."""
+    x, y, *_ = np.concatenate([np.zeros((0, 7)), *boxes]).T
+    return float(min(np.abs(np.arctan2(y, x)).max(initial=0) + VIEW_MARGIN, np.pi))
 
 
 def _read(bag: Bag, topic: str, frame_id: str, classes: Sequence[str]) -> dict[int, Labels]:

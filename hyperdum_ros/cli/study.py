@@ -1,0 +1,35 @@
+"""hyperdum study"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hyperdum_ros.settings import Settings
+
+
+def study(
+    bags: Annotated[
+        list[Path], typer.Argument(metavar="BAG...", help="The labelled bags that the model was trained on.")
+    ],
+    test: Annotated[
+        list[Path], typer.Option(metavar="BAG", help="A labelled bag that it has not seen. May be repeated.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables, and meanwhile for the cached features.")],
+    model: Annotated[str, typer.Option(help="A model folder. The shipped one if not given.")] = "",
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="VARIANT", help="Run just this one. May be repeated.")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Of each variant's fine-tuning.")] = 300,
+    test_frames: Annotated[int, typer.Option(min=1, help="The most to take from one test bag.")] = 60,
+    base_frame: Annotated[str, typer.Option(help="The frame of the labels.")] = Settings.base_frame,
+) -> None:
+    """Repeat the HyperDUM paper's baselines, ablations and corner cases on a model. Run it again to resume."""
+    from hyperdum_ros.learning.study.study import REPORT, Study
+    from hyperdum_ros.learning.study.variants import VARIANTS
+
+    trained_on, tested_on = (tuple(dict.fromkeys(path.resolve() for path in paths)) for paths in (bags, test))
+    plan = Study(
+        model, trained_on, tested_on, tuple(dict.fromkeys(only or VARIANTS)), steps, test_frames, base_frame, out
+    )
+    print(plan.run(Settings().cpu_threads), f"Tables: {(out / REPORT).resolve()}", sep="\n")
