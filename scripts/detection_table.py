@@ -117,8 +117,8 @@ def sensor_rows(drives: Sequence[Drive]) -> Iterator[list[str]]:
     yield ["Vehicles that face the wrong way", *cells(flips, ".0%")]
     for title, chosen in (
         ("People missed within 15 m", lambda s: s.range_m < CLOSE_M),
-        ("beside a vehicle", lambda s: (s.range_m < CLOSE_M) & s.beside),
         ("behind us", lambda s: (s.range_m < CLOSE_M) & (np.abs(s.azimuth) > np.pi / 2)),
+        ("beside a vehicle, at any range", lambda s: s.beside),
     ):
         scores = [s.score[(s.group == 1) & chosen(s)] for _, s in tables]
         yield [title, *(f"{np.sum(own == 0)} / {np.sum(own < SURE)} of {len(own)}" * bool(len(own)) for own in scores)]

@@ -90,7 +90,8 @@ def with_radar(records, topic, form=radar_cloud):
         points = points_of(message)
         return form(message.header, points[(points[:, 0] > np.abs(points[:, 1])) & (points[:, 2] > -1.4)][::5])
 
-    return records + [(topic, echoes(message), at) for name, message, at in records if name == LIDAR]
+    added = [(topic, echoes(message), at) for name, message, at in records if name == LIDAR]
+    return sorted(records + added, key=lambda record: record[2])
 
 
 def raw_image(head, pixels, encoding, padding=0, **overrides):

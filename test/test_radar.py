@@ -144,8 +144,9 @@ def test_a_rig_without_radar_runs_none_of_it_and_a_silent_one_changes_no_box(rec
         assert [(box.center, box.scores) for box in result.detections] == expected
 
 
-def test_a_side_radar_with_a_few_near_targets_is_not_doubted(records, pipeline):
-    wall = np.c_[np.linspace(-4, 4, 16), np.full(16, -5), np.full(16, 0.5)].astype(np.float32)
+@pytest.mark.parametrize("count", [0, 16])
+def test_a_side_radar_with_a_few_near_targets_is_not_doubted(records, pipeline, count):
+    wall = np.c_[np.linspace(-4, 4, 16), np.full(16, -5), np.full(16, 0.5)][:count].astype(np.float32)
     assert pipeline.process(replace(frames_of(records)[0], radars={RADAR: wall})).sensors[RADAR].uncertainty < 0.1
 
 

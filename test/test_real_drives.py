@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import LIDAR, frames_of, read_frames, read_records, write_records
+from support import LIDAR, frames_of, pose, read_frames, read_records, write_records
 
 from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corruptions import Corruption
+from hyperdum_ros.evaluation.precision import average_precision
 from hyperdum_ros.evaluation.replay import frame_record, replay
+from hyperdum_ros.evaluation.verdicts import Boxes, judge, pooled
 from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.probability.calibration import brier_skill, calibration_error
@@ -32,13 +34,34 @@ def test_ap_clears_the_plain_lidar_baseline_scores_are_calibrated_and_clean_sens
         gains.append(scores["vehicle_ap"] - baseline)
         outcomes += [tool.outcomes(frames, drive, group)[0] for group in tool.GROUPS]
         alarms += [any(sensor["state"] == "degraded" for sensor in frame["sensors"].values()) for frame in frames]
-    assert np.mean(gains) >= 0
-    assert min(gains) >= -5
+    assert np.mean(gains) >= 10
+    assert min(gains) >= 0
     assert np.mean(alarms) <= 0.01
     rows = np.concatenate(outcomes)
     assert tool.calibration_error(rows) <= 0.05
     assert calibration_error(*rows.T, 0.3) == pytest.approx(tool.calibration_error(rows), abs=1e-3)
     assert brier_skill(*rows.T) == pytest.approx(tool.brier_skill(rows), abs=1e-2)
+
+
+def test_a_knocked_camera_is_about_as_good_as_none_and_cameras_alone_find_near_vehicles(real_bag, model):
+    with open_bag(real_bag("val/astyx-overcast-2")) as bag:
+        labels, classes = bag.labels("/labels", "base_link"), model.card.layout.classes
+    frames = frames_of(read_records(real_bag("val/astyx-overcast-2")), radar_topics=("none",))[::2]
+
+    def run(change):
+        results = list(map(Pipeline(model=model).process, map(change, frames)))
+        found = [Boxes.of(result.detections, classes) for result in results]
+        judged = [judge(b, labels[f.stamp_ns], classes, np.radians(28)) for b, f in zip(found, frames, strict=True)]
+        return judged, np.median(np.concatenate([boxes.covariances[:3, 0] for boxes in found]))
+
+    def knocked(frame):
+        return replace(frame, images={t: image.moved(pose(rpy_deg=(0, 0, 2))) for t, image in frame.images.items()})
+
+    (lidar, variance), (cameras, wider) = run(lambda f: f.without(f.images)), run(lambda f: f.without(f.scans))
+    assert average_precision(run(knocked)[0]) > average_precision(lidar) - 3
+    sought = pooled(sought for _, sought in cameras)
+    assert np.mean(sought.score[sought.range_m < 20] > 0) > 0.5
+    assert wider > 2 * variance
 
 
 def test_on_an_unseen_rig_at_night_neither_weighting_nor_a_fit_costs_ap(real_bag, shared, drive_tool, model, tmp_path):

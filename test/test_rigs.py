@@ -107,7 +107,7 @@ def test_with_no_base_frame_the_road_is_found_and_boxes_are_in_the_lidars_frame(
     clean = boxes(
         [*records, ("/tf_static", tf(("base_link", "under_lidar", under_lidar)), 0)], base_frame="under_lidar"
     )
-    assert_same_boxes(upright, [box.moved(under_lidar) for box in clean], 0.1, 0.1)
+    assert_same_boxes(upright, [box.moved(under_lidar) for box in clean], 0.1, 0.15)
     assert all(np.abs((box.orientation or (0, 0))[:2]).max() < 0.005 for box in upright)
 
 

@@ -16,7 +16,10 @@ OWN_BODY_M = 1.2
 MAX_POINTS = 48_000  # of a larger scan, evenly spaced ones are read
 FEW_RETURNS = 20.0  # in a sector: a shortfall among so few says little
 RADAR_ROW_M = 2.5
-FEW_TARGETS = 32  # fewer show no fault: a side radar that faces a wall would pass for a fading one
+# Fewer targets show no fault, and a side radar that faces a wall would pass for a fading one. So the gate is shown
+# what a sound, sparse radar reports between two kerbs.
+FEW_TARGETS = 32
+PLAIN_TARGETS = np.array([(x, y, 0) for x in range(4, 64, 3) for y in (-6, 6)])
 
 
 def make_sweep(points: NDArray, origin: NDArray, usual: NDArray | None = None) -> tuple[NDArray, NDArray]:
@@ -33,12 +36,11 @@ def make_sweep(points: NDArray, origin: NDArray, usual: NDArray | None = None) -
 
 def radar_sweep(targets: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
     """A (1, ROWS, COLUMNS) map by range and azimuth, since many radars measure no height, and counts by sector."""
-    x, y, _ = (targets - origin).T
+    rays = targets - origin
+    x, y, _ = (rays if len(rays) >= FEW_TARGETS else PLAIN_TARGETS).T
     row = np.minimum(np.hypot(x, y) / RADAR_ROW_M, ROWS - 1).astype(int)
     counts = np.bincount(row * COLUMNS + sector_of(x, y, COLUMNS), minlength=ROWS * COLUMNS).reshape(1, ROWS, COLUMNS)
-    return np.log1p(3 * counts * (len(targets) >= FEW_TARGETS), dtype=np.float32), counts.reshape(
-        ROWS, SECTORS, -1
-    ).sum((0, 2))
+    return np.log1p(3 * counts, dtype=np.float32), np.bincount(sector_of(*rays.T[:2], SECTORS), minlength=SECTORS)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -321,7 +321,9 @@ def test_a_bad_parameter_ends_the_node_with_its_cause(vehicle, parameter, cause)
 
 
 def test_radars_are_heard_in_both_forms_and_never_as_lidars(vehicle, records):
-    records = with_radar(with_radar(records, "/front/points"), "/rear/scan", radar_scan)
+    records = with_radar(
+        with_radar(records, "/front/points"), "/rear/scan", lambda head, points: radar_scan(head, points[::10])
+    )
     vehicle.start()
     vehicle.offer(records)
     vehicle.send(record for record in records if record[0] == "/tf_static")
