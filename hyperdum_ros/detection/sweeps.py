@@ -40,7 +40,9 @@ def radar_sweep(targets: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
     x, y, _ = (rays if len(rays) >= FEW_TARGETS else PLAIN_TARGETS).T
     row = np.minimum(np.hypot(x, y) / RADAR_ROW_M, ROWS - 1).astype(int)
     counts = np.bincount(row * COLUMNS + sector_of(x, y, COLUMNS), minlength=ROWS * COLUMNS).reshape(1, ROWS, COLUMNS)
-    return np.log1p(3 * counts, dtype=np.float32), np.bincount(sector_of(*rays.T[:2], SECTORS), minlength=SECTORS)
+    return np.log1p(3 * counts, dtype=np.float32), np.bincount(
+        sector_of(rays[:, 0], rays[:, 1], SECTORS), minlength=SECTORS
+    )
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
