@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-CHECKS := ruff==0.17.8 mypy==2.5.0 import-linter types-PyYAML mcap 'laspy[lazrs]' 'triton>=3.1' tensorrt-rtx-cu13 torch==2.13.0 'setuptools<80'
+CHECKS := ruff==0.17.8 mypy==2.5.0 import-linter types-PyYAML 'triton>=3.1' tensorrt-rtx-cu13 torch==2.13.0 'setuptools<80'
 
 .PHONY: help demo test test-gpu soak
 
@@ -34,6 +34,6 @@ soak: .venv/.checks ## The node for 30 minutes on a looping bag, with sensors ki
 	@touch .venv/COLCON_IGNORE $@
 
 .venv/.checks: .venv/.base scripts/install_test_ros.py Makefile
-	$(PIP) $(CHECKS) --editable '.[train,bench,test]'
+	$(PIP) $(CHECKS) --editable '.[train,bench,fleet,test]'
 	$(BIN)/python scripts/install_test_ros.py
 	@touch $@

@@ -26,7 +26,10 @@ setup(
     entry_points={"console_scripts": [f"hyperdum = {NAME}.cli.main:main"]},
     install_requires=[
         "jinja2>=3",
+        "laspy[lazrs]>=2.5",
+        "lz4>=4",
         "matplotlib>=3.6",
+        "mcap>=1.1",
         "numba>=0.59",
         "numpy>=1.24",
         "onnxruntime>=1.18",
@@ -39,6 +42,7 @@ setup(
         "scipy>=1.12",
         "tqdm>=4.60",
         "typer>=0.12",
+        "zstandard>=0.20",
     ],
     extras_require={
         "train": ["torch>=2.5", "onnx>=1.16", "huggingface_hub>=0.24"],
@@ -48,6 +52,7 @@ setup(
             *(f"{name}; platform_machine == 'x86_64'" for name in ("triton>=3.1", "tensorrt>=10.3")),
         ],
         "bench": ["torch>=2.5", "onnx>=1.16", "torch-hd>=5.7", "psutil"],
-        "test": ["pytest<9"],
+        "fleet": ["ray>=2.30"],
+        "test": ["pytest<9", "selenium>=4.11"],
     },
 )

@@ -16,6 +16,7 @@ DEGRADED_ABOVE = 0.5  # an uncertainty
 State = Literal["ok", "degraded", "missing"]
 ASSUMED_ORIGIN = np.array([0, 0, 1.8])  # of a lidar whose mount is not known: near enough for any car
 INSIDE_90 = -2 * np.log(0.1)  # the squared Mahalanobis distance that holds 90% of a 2-D Gaussian
+NEVER_COUNTS = 3  # as a box's level in a benchmark; 0 to 2 are the difficulties from which it does
 NO_POINTS = np.zeros((0, 3), np.float32)
 
 

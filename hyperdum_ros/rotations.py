@@ -32,6 +32,18 @@ def to_quaternion(rotation: NDArray) -> tuple[float, ...]:
     return (*(vector * np.sinc(angle / (2 * np.pi)) / 2).tolist(), float(np.cos(angle / 2)))
 
 
+def yaw_of(quaternions: NDArray) -> NDArray:
+    """Of (N, 4) x, y, z and w, of any length."""
+    x, y, z, w = quaternions.T
+    return np.arctan2(2 * (w * z + x * y), w**2 + x**2 - y**2 - z**2)
+
+
+def from_polar(range_m: NDArray, azimuth: NDArray, elevation: NDArray) -> NDArray:
+    """(3, N) x, y and z, for azimuths to the left of x and elevations upwards."""
+    flat_m = range_m * np.cos(elevation)
+    return np.stack([flat_m * np.cos(azimuth), flat_m * np.sin(azimuth), range_m * np.sin(elevation)])
+
+
 def from_roll_pitch_yaw(roll: float, pitch: float, yaw: float) -> NDArray:
     """About the fixed x, y and z axes in turn, as in URDF."""
     x, y, z = (cv2.Rodrigues(vector)[0] for vector in np.diag(np.array([roll, pitch, yaw], float)))

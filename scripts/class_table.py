@@ -9,7 +9,8 @@ from typing import Annotated, get_args
 import numpy as np
 import typer
 
-from hyperdum_ros.data.bag import LABELS, open_bag
+from hyperdum_ros.data.bag import LABELS
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.layout import CLASSES
 from hyperdum_ros.detection.matching import OTHER, class_of, groups_of, match

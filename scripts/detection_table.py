@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 import typer
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, RADAR_FAULTS, SEVERITIES, UNSEEN, Corruption
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.evaluation.markdown import as_text, table
 from hyperdum_ros.evaluation.precision import Judged, average_precision

@@ -18,9 +18,9 @@ from mahalanobis import PEERS, Mahalanobis
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
 from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, SEVERITIES, UNSEEN, Corruption
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.strips import make_strip

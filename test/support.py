@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.messages.basics import header, quaternion, xyz
 from hyperdum_ros.messages.typestore import make
 from hyperdum_ros.sensors.intake import Intake

@@ -24,8 +24,8 @@ from support import (
     write_records,
 )
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corruptions import RADAR_FAULTS, Corruption
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.replay import frame_record, replay

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import LIDAR, frames_of, pose, read_frames, read_records, write_records
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corruptions import Corruption
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.evaluation.precision import average_precision
 from hyperdum_ros.evaluation.replay import frame_record, replay
 from hyperdum_ros.evaluation.verdicts import Boxes, judge, pooled

@@ -15,7 +15,14 @@ from hyperdum_ros.cli.study import study
 from hyperdum_ros.cli.train import train
 from hyperdum_ros.errors import EngineError, InputError
 
-EXTRAS = {"torch": "train", "onnx": "train", "huggingface_hub": "train", "torchhd": "bench", "psutil": "bench"}
+EXTRAS = {
+    "torch": "train",
+    "onnx": "train",
+    "huggingface_hub": "train",
+    "torchhd": "bench",
+    "psutil": "bench",
+    "ray": "fleet",
+}
 
 app = typer.Typer(
     help="Camera and lidar 3D detection that knows when a sensor can't be trusted.",

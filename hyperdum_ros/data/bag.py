@@ -1,108 +1,156 @@
-"""Reading a bag's messages."""
+"""A drive as topics of messages, whether it is stored as a ROS bag or in a dataset's own layout."""
 
+import math
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from rosbags.highlevel import AnyReader
+from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Labels
-from hyperdum_ros.messages.typestore import DETECTIONS, typestore
+from hyperdum_ros.messages.boxes import BOX_KINDS, Stamped
+from hyperdum_ros.messages.typestore import DETECTIONS
 from hyperdum_ros.sensors.intake import OnError
-from hyperdum_ros.sensors.streams import stamp_ns
+from hyperdum_ros.sensors.rig import TF, TF_STATIC
+from hyperdum_ros.sensors.transforms import MissingTransformError, TransformTree
 
 LABELS = "/labels"
+END_NS = 2**63
 Record = tuple[str, Any, int]  # topic, message, time of recording
 
 
-class Bag:
-    def __init__(self, path: Path, reader: AnyReader) -> None:
-        self.path, self._reader = path, reader
-        used = [connection for connection in reader.connections if connection.msgcount]
-        self.types = {connection.topic: connection.msgtype for connection in used}
-        self.start_ns, self.duration_ns = reader.start_time, reader.duration
-        self.offers = {  # as the recorder saw each topic's publishers
-            connection.topic: "reliable"
-            if all(qos.reliability.name == "RELIABLE" for qos in offered)
-            else "best effort"
-            for connection in used
-            if (offered := getattr(connection.ext, "offered_qos_profiles", None))
-        }
-        self.counts: Counter[str] = Counter()
-        for connection in used:
-            self.counts[connection.topic] += connection.msgcount
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a bag, in seconds from its first message."""
 
-    def messages(self, topics: Collection[str], on_error: OnError | None = None) -> Iterator[Record]:
-        """With `on_error`, a message that does not parse goes there and costs only itself."""
-        for connection, time_ns, raw in self._raw_messages(topics):
-            try:
-                message: Any = self._reader.deserialize(raw, connection.msgtype)
-            except Exception as error:  # the generated parsers fail in many ways
-                if on_error is None:
-                    raise InputError(f"{self.path} has a damaged message on {connection.topic}.") from error
-                on_error(connection.topic, InputError(f"the message is no whole {connection.msgtype}"))
-            else:
-                if hasattr(message, "K"):  # ROS 1 spells CameraInfo's matrices in capitals
-                    message.d, message.k, message.p = message.D, message.K, message.P
-                yield connection.topic, message, time_ns
+    start_s: float = 0.0
+    duration_s: float = math.inf
 
-    def _raw_messages(self, topics: Collection[str]) -> Iterator[tuple[Any, int, bytes]]:
-        connections = [connection for connection in self._reader.connections if connection.topic in topics]
-        try:
-            yield from self._reader.messages(connections) if connections else ()  # to rosbags, none means all
-        except Exception as error:  # each storage format and codec has errors of its own
-            raise InputError(f"{self.path} is damaged: {error}") from error
+    def __post_init__(self) -> None:
+        if not (0 <= self.start_s < 1e9 and self.duration_s > 0):
+            raise InputError("A start must be 0 s or later, and a duration more than 0 s.")
+
+    def within(self, bag: "Bag") -> tuple[int, int]:
+        """The times of recording at which it starts and stops."""
+        start_ns = bag.start_ns + round(self.start_s * 1e9)
+        return start_ns, start_ns + round(min(self.duration_s, 1e9) * 1e9)
+
+
+WHOLE = Span()
+
+
+class Bag(ABC):
+    protocol = "hyperdum"  # by which its kind is usually scored
+    context: str | None = None  # such as night, if it says so
+    half_view: float | None = None  # to each side of straight ahead in which it is labelled, if it says so
+
+    path: Path
+    types: dict[str, str]  # by topic
+    counts: Counter[str]
+    start_ns: int
+    duration_ns: int
+
+    @classmethod
+    @abstractmethod
+    def drives(cls, path: Path) -> list[Path]:
+        """The drives of this kind that the path stands for. Each of those stands for itself alone."""
+
+    @classmethod
+    @abstractmethod
+    def files(cls, path: Path) -> list[Path]:
+        """Enough of a drive's files to tell it from another."""
+
+    @abstractmethod
+    def __init__(self, path: Path) -> None: ...
+
+    @abstractmethod
+    def messages(
+        self, topics: Collection[str], on_error: OnError | None = None, start_ns: int = 0, stop_ns: int = END_NS
+    ) -> Iterator[Record]:
+        """In order of time. With `on_error`, a message that cannot be read goes there and costs only itself."""
+
+    @abstractmethod
+    def boxes(self, topic: str) -> Iterator[Stamped]:
+        """The messages of a topic of labels or detections."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
 
     @property
-    def identity(self) -> str:
-        """The same for this recording wherever it lies."""
-        size = sum(file.stat().st_size for file in (self.path.iterdir() if self.path.is_dir() else [self.path]))
-        return repr((self.start_ns, self.duration_ns, sorted(self.counts.items()), size))
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def offers(self) -> dict[str, str]:
+        """Each topic's reliability, as the recorder saw its publishers."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What was wrong with its files, in sentences."""
+        return []
+
+    def box_topic(self, named: str | None, role: str, but: str | None = None) -> str:
+        """The named one, or else /labels for labels, or else the only one that there is."""
+        topics = [topic for topic, kind in self.types.items() if kind in BOX_KINDS and topic != but]
+        named = named and (named if named in topics else "/" + named.lstrip("/"))
+        likely = [topic for topic in topics if self.types[topic] == DETECTIONS and topic != LABELS] or topics
+        wanted = [named] if named else [LABELS] if role == "labels" and LABELS in topics else likely
+        if len(wanted) != 1 or wanted[0] not in topics:
+            raise InputError(
+                f"{self.path} needs one Detection3DArray topic of {role}{f', named {named}' if named else ''}. "
+                f"Found: {', '.join(topics) or 'none'}."
+            )
+        return wanted[0]
 
     @property
     def label_topic(self) -> str:
-        """/labels, or else its only Detection3DArray topic."""
-        topics = [topic for topic, kind in self.types.items() if kind == DETECTIONS]
-        if LABELS not in topics and len(topics) != 1:
-            raise InputError(
-                f"{self.path} needs one Detection3DArray topic of labels, or one named /labels. "
-                f"Found: {', '.join(topics) or 'none'}."
-            )
-        return LABELS if LABELS in topics else topics[0]
+        return self.box_topic(None, "labels")
 
     def labels(self, topic: str, frame_id: str) -> dict[int, Labels]:
-        """The boxes of a Detection3DArray topic, by stamp."""
-        found = {}
-        for _, message, _ in self.messages([topic]):
-            if message.header.frame_id.lstrip("/") != frame_id:
-                raise InputError(f"{topic} in {self.path} is in frame '{message.header.frame_id}', not '{frame_id}'.")
-            labelled = [detection for detection in message.detections if detection.results]
-            names = tuple(max(d.results, key=lambda r: r.hypothesis.score).hypothesis.class_id for d in labelled)
-            found[stamp_ns(message)] = Labels(names, np.reshape([_box(d.bbox) for d in labelled], (-1, 7)))
-        return found
+        """The boxes of a topic, by stamp."""
+        return {found.stamp_ns: found.labels() for found in self.placed(self.boxes(topic), frame_id, topic)}
 
+    def placed(
+        self, messages: Iterator[Stamped], frame_id: str, what: str, tree: TransformTree | None = None
+    ) -> Iterator[Stamped]:
+        """In that frame. Transforms are read only once some are in another."""
+        advance = None
+        for found in messages:
+            if found.frame_id != frame_id and len(found.boxes):
+                tree = tree or TransformTree()
+                advance = advance or self._transforms_into(tree)
+                advance(found.time_ns)
+                try:
+                    found = found.moved(tree.lookup(frame_id, found.frame_id, found.stamp_ns), frame_id)
+                except MissingTransformError as error:
+                    raise InputError(f"{what} in {self.path}: {error}.") from error
+            yield found
 
-def _box(bbox: Any) -> list[float]:
-    p, q, size = bbox.center.position, bbox.center.orientation, bbox.size
-    yaw = np.arctan2(2 * (q.w * q.z + q.x * q.y), q.w**2 + q.x**2 - q.y**2 - q.z**2)
-    return [p.x, p.y, p.z, size.x, size.y, size.z, yaw]
+    def _transforms_into(self, tree: TransformTree) -> Callable[[int], None]:
+        """Gives a function that adds those up to a time, and one more to interpolate towards."""
+        for _, message, _ in self.messages([topic for topic in self.types if topic.endswith(TF_STATIC)]):
+            tree.add(message)
+        moving, reached_ns = self.messages([topic for topic in self.types if topic.endswith(TF)]), 0
 
+        def advance(time_ns: int) -> None:
+            nonlocal reached_ns
+            while reached_ns < time_ns + 10**8 and (record := next(moving, None)):
+                tree.add(record[1], static=False)
+                reached_ns = record[2]
 
-@contextmanager
-def open_bag(path: Path) -> Iterator[Bag]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    try:
-        reader = AnyReader([path], default_typestore=typestore())
-        reader.open()
-    except Exception as error:  # as above
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise InputError(f"{path} is no readable bag ({reason}). Give the folder that holds metadata.yaml.") from error
-    try:
-        yield Bag(path, reader)
-    finally:
-        reader.close()
+        return advance
+
+    def benchmark_labels(self, stamp_ns: int) -> tuple[Labels, NDArray] | None:
+        """A frame's labels under its benchmark's own names and in its frame, and their levels. None if it has none.
+
+        A level is the easiest difficulty at which a box counts, from 0, or NEVER_COUNTS.
+        """
+        return None
+
+    def benchmark_boxes(self, stamp_ns: int, found: Labels) -> tuple[NDArray, NDArray]:
+        """Detections in the base frame as that benchmark sees them, and their levels."""
+        raise NotImplementedError

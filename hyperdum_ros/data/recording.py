@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
-from hyperdum_ros.data.bag import Bag, Record
+from hyperdum_ros.data.bag import WHOLE, Bag, Record, Span
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.radars import Sign, sign_of
@@ -14,8 +14,9 @@ from hyperdum_ros.sensors.sync import Moment
 from hyperdum_ros.sensors.transforms import MissingTransformError
 from hyperdum_ros.settings import Settings
 
-FIRST_TRANSFORMS = 500  # messages on /tf, among which a mount that is repeated there must appear
+FIRST_TRANSFORMS = 500  # messages, among which a mount that is repeated or recorded late must appear
 FIRST_CLOUDS = 200  # among which one must not be empty
+MARGIN_NS = 300_000_000  # around a span, for the messages that its first and last frames use
 
 
 def _first_sign(bag: Bag, topic: str) -> Sign | None:
@@ -29,30 +30,56 @@ class Recording:
     A missing transform ends the run, unless it is only a radar's.
     """
 
-    def __init__(self, bag: Bag, settings: Settings, min_image_width: int) -> None:
+    def __init__(self, bag: Bag, settings: Settings, min_image_width: int, span: Span = WHOLE) -> None:
+        self.start_ns, self.stop_ns = span.within(bag)
+        if (length_ns := min(self.stop_ns, bag.start_ns + bag.duration_ns) - self.start_ns) <= 0:
+            raise InputError(
+                f"{bag.path} ends after {bag.duration_ns / 1e9:.1f} s, before the start at {span.start_s} s."
+            )
         rig_file = read_rig_file(settings.rig)
         signs = {topic: _first_sign(bag, topic) for topic, kind in bag.types.items() if kind == CLOUDS[0]}
         self.bag, self.rig = bag, find_rig(bag.types, settings, rig_file.cameras, signs)
         self.intake = Intake(self.rig, rig_file, settings, min_image_width, self._note)
-        self.expected_frames = bag.counts[self.rig.sensors[0]]
+        self.expected_frames = -(-bag.counts[self.rig.sensors[0]] * length_ns // bag.duration_ns)
         self._skipped: Counter[str] = Counter()
         self._first_problem: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[Moment]:
-        for record in self.records():
-            yield from self.intake.push(*record)
-        yield from self.intake.sync.flush()
+        for record in self.calibration():
+            self.intake.push(*record)
+        yield from self.between(self.start_ns, self.stop_ns)
+
+    def between(self, start_ns: int, stop_ns: int) -> Iterator[Moment]:
+        """The moments that arrive in that time, with the calibration that the intake has."""
+
+        def moments() -> Iterator[Moment]:
+            for record in self.bag.messages(self.rig.topics, self._note, start_ns - MARGIN_NS, stop_ns + MARGIN_NS):
+                yield from self.intake.push(*record)
+            yield from self.intake.sync.flush()
+
+        return (moment for moment in moments() if start_ns <= moment.arrival_ns < stop_ns)
+
+    def calibration(self) -> Iterator[Record]:
+        """What held at the start, even if it was recorded long before, or after. The later of two records counts."""
+        for topic in self.rig.transforms:
+            later = list(islice(self.bag.messages([topic], self._note, self.start_ns), FIRST_TRANSFORMS))
+            if topic.endswith(TF):  # some put a mount there only once
+                yield from islice(self.bag.messages([topic], self._note, 0, self.start_ns), FIRST_TRANSFORMS)
+                yield from later
+            else:
+                yield from chain(reversed(later), self.bag.messages([topic], self._note, 0, self.start_ns + 1))
+        for info in filter(None, self.rig.cameras.values()):
+            yield from islice(chain(*(self.bag.messages([info], self._note, at) for at in (self.start_ns, 0))), 1)
 
     def records(self) -> Iterator[Record]:
-        """Calibration comes first: it held before the first scan, even if it was recorded after it."""
-        for topic in self.rig.transforms:
-            yield from islice(self.bag.messages([topic], self._note), FIRST_TRANSFORMS if topic.endswith(TF) else None)
-        for info in filter(None, self.rig.cameras.values()):
-            yield from islice(self.bag.messages([info], self._note), 1)
-        yield from self.bag.messages(self.rig.topics, self._note)
+        return self.bag.messages(self.rig.topics, self._note, self.start_ns, self.stop_ns)
+
+    def time_s(self, moment: Moment) -> float:
+        """From the bag's first message, as a span counts."""
+        return (moment.arrival_ns - self.bag.start_ns) / 1e9
 
     def problems(self) -> list[str]:
-        return [
+        return self.bag.notes() + [
             f"{topic}: {count} of its messages were skipped; {self._first_problem[topic]}."
             for topic, count in self._skipped.items()
         ]

@@ -5,15 +5,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.rotations import turn
-
 SIGNS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, 1), (1, -1), (-1, -1), (-1, 1))])
 EDGES = np.array([edge for i in range(4) for edge in ((i, (i + 1) % 4), (i + 4, (i + 1) % 4 + 4), (i, i + 4))])
 
 
 def corners(box: NDArray) -> NDArray:
-    """(8, 3): the bottom four and then the top four, each starting with the front two."""
-    return (SIGNS * box[3:6] / 2) @ turn(box[6]).T + box[:3]
+    """(..., 8, 3) of (..., 7): the bottom four and then the top four, each starting with the front two."""
+    (x, y, z), yaw = np.moveaxis(SIGNS * box[..., None, 3:6] / 2, -1, 0), box[..., 6:]
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return np.stack([x * cos - y * sin, x * sin + y * cos, z], -1) + box[..., None, :3]
 
 
 def footprint_iou(a: NDArray, b: NDArray) -> float:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import cv2
 import numpy as np
 import yaml
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import EngineError, InputError
 from hyperdum_ros.evaluation.pictures import draw_overlay
@@ -141,7 +142,7 @@ def examine_bag(path: Path, settings: Settings, seconds: float) -> tuple[Checkup
     with open_bag(path) as bag:
         recording, end_ns = Recording(bag, settings, PICTURE_WIDTH), None
         checkup = Checkup(recording.rig, settings)
-        for topic, message, time_ns in recording.records():
+        for topic, message, time_ns in chain(recording.calibration(), recording.records()):
             if topic in recording.rig.sensors and time_ns > (end_ns := end_ns or time_ns + int(seconds * 1e9)):
                 break
             checkup.push(topic, message, time_ns)

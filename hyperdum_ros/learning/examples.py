@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.data.simulation import simulate
 from hyperdum_ros.detection.boxes import containing_box

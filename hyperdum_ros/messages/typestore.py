@@ -22,7 +22,7 @@ RADAR_FIELDS = {
     ),
     "RadarScan": ("std_msgs/Header header", "RadarReturn[] returns"),
 }
-LIVOX_PACKAGES = ("livox_ros_driver2", "livox_interfaces")
+LIVOX_PACKAGES = ("livox_ros_driver2", "livox_ros_driver", "livox_interfaces")
 LIVOX_FIELDS = {
     "CustomPoint": (
         "uint32 offset_time",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.rotations import from_polar
 from hyperdum_ros.sensors.limits import MAX_POINTS
 
 FLOAT_TYPES = {7: "f4", 8: "f8"}  # by PointField.datatype
@@ -16,13 +17,11 @@ def decode_cloud(message: Any, base_from_sensor: NDArray) -> NDArray:
     """The real returns of a cloud, as (N, 3) float32 in the base frame."""
     if hasattr(message, "points"):  # Livox's CustomMsg
         columns = np.array([(point.x, point.y, point.z) for point in message.points], np.float32).reshape(-1, 3).T
-    elif hasattr(message, "returns"):  # RadarScan: azimuth to the left of x, and elevation upwards
+    elif hasattr(message, "returns"):  # RadarScan
         polar = np.array([(one.range, one.azimuth, one.elevation) for one in message.returns], np.float32)
         range_m, azimuth, elevation = polar.reshape(-1, 3).T
         with np.errstate(invalid="ignore"):
-            elevation = np.nan_to_num(elevation)  # a radar that measures none
-            flat_m = range_m * np.cos(elevation)
-            columns = np.stack([flat_m * np.cos(azimuth), flat_m * np.sin(azimuth), range_m * np.sin(elevation)])
+            columns = from_polar(range_m, azimuth, np.nan_to_num(elevation))  # a radar may measure none
     else:
         columns = _columns(message)
     return _real_returns(np.ascontiguousarray(columns), np.array(base_from_sensor, np.float32, order="C"))

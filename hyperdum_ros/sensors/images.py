@@ -9,6 +9,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.sensors.conversions import DECODE_VIDEO, VIDEO_FORMAT
 from hyperdum_ros.sensors.limits import MAX_PIXELS
 
 REDUCED = {
@@ -61,6 +62,8 @@ def _decode_compressed(message: Any, min_width: int) -> NDArray:
     try:
         width, height = PIL.Image.open(io.BytesIO(message.data), formats=("JPEG", "PNG")).size  # the header alone
     except (OSError, ValueError, PIL.Image.DecompressionBombError) as error:
+        if VIDEO_FORMAT.search(message.format):
+            raise InputError(f"it is video ('{message.format}'). {DECODE_VIDEO}") from error
         raise InputError(f"the image ('{message.format}') is no JPEG or PNG of up to {MAX_PIXELS:,} pixels") from error
     _check_size(width, height)
     # image_transport compresses a Bayer mosaic as it is, and says so in the format.

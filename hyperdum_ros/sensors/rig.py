@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.sensors.conversions import conversion_hints
 from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS, MAX_RADARS
 from hyperdum_ros.sensors.radars import RADAR_NAME, Sign, is_radar
 from hyperdum_ros.settings import Settings
@@ -91,9 +92,12 @@ def find_rig(
     for topic, info in rig.cameras.items():
         if info and info not in types:
             raise InputError(f"{topic} has no calibration: there is no {info}. Record it, or give a rig file.")
+    hints = conversion_hints(types, not (rig.lidars or lidars), not (rig.cameras or cameras))
     if not (rig.lidars or rig.cameras):
         raise InputError(
-            "No usable sensor: a lidar needs a PointCloud2 topic, and a camera an image topic with camera_info "
+            f"No usable sensor. {'. '.join(hints)}."
+            if hints
+            else "No usable sensor: a lidar needs a PointCloud2 topic, and a camera an image topic with camera_info "
             f"beside it{'; a radar is not enough' if echoes or scans else ''}. "
             f"Topics: {', '.join(sorted(types)[:40]) or 'none'}."
         )
@@ -102,7 +106,7 @@ def find_rig(
             f"There are {len(rig.lidars)} lidars, {len(rig.cameras)} cameras and {len(rig.radars)} radars; "
             f"the limits are {MAX_LIDARS}, {MAX_CAMERAS} and {MAX_RADARS}."
         )
-    return replace(rig, transforms=_find_transforms(types, rig.sensors[0]))
+    return replace(rig, notes=(*notes, *hints), transforms=_find_transforms(types, rig.sensors[0]))
 
 
 def _originals(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ PAUSE_PERIODS = 1.5
 class Moment:
     stamp_ns: int
     messages: dict[str, tuple[int, Any]]  # stamp and message by topic; a sensor with nothing near is left out
+    arrival_ns: int = 0  # of the message that triggered it
 
 
 class Synchroniser:
@@ -94,8 +95,8 @@ class Synchroniser:
             heard[0].shift_ns = 0
 
     def _release(self) -> Moment:
-        stamp, _ = self._waiting.popleft()
+        stamp, arrival_ns = self._waiting.popleft()
         nearest = {topic: stream.nearest(stamp) for topic, stream in self.streams.items()}
         for stream in self.streams.values():
             stream.forget_before(stamp - MAX_SKEW_NS)
-        return Moment(stamp, {topic: entry for topic, entry in nearest.items() if entry})
+        return Moment(stamp, {topic: entry for topic, entry in nearest.items() if entry}, arrival_ns)

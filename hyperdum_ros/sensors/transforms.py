@@ -55,10 +55,10 @@ class TransformTree:
                     history.clear()
                 history.append((stamp, pose))
 
-    def lookup(self, target: str, source: str) -> NDArray:
-        """The 4 x 4 matrix that takes points from `source` to `target`, by the latest transforms."""
-        above_target = self._ancestors(target)
-        for frame, frame_from_source in self._ancestors(source).items():
+    def lookup(self, target: str, source: str, stamp: int | None = None) -> NDArray:
+        """The 4 x 4 matrix that takes points from `source` to `target`: at the stamp if that is known, or the latest."""
+        above_target = self._ancestors(target, stamp)
+        for frame, frame_from_source in self._ancestors(source, stamp).items():
             if frame in above_target:
                 return np.linalg.solve(above_target[frame], frame_from_source)
         raise MissingTransformError(
@@ -82,11 +82,15 @@ class TransformTree:
                     return None
         return None
 
-    def _ancestors(self, frame: str) -> dict[str, NDArray]:
+    def _ancestors(self, frame: str, stamp: int | None = None) -> dict[str, NDArray]:
         frame = frame.lstrip("/")
         chain = {frame: np.eye(4)}
         while (edge := self._fixed.get(frame) or self._edges.get(frame)) and edge[0] not in chain:
-            chain[edge[0]] = (_matrix(edge[1]) if isinstance(edge[1], tuple) else edge[1]) @ chain[frame]
+            pose = edge[1]
+            if isinstance(pose, tuple):
+                then = None if stamp is None else _pose_at(list(self._histories.get(frame, ())), stamp)
+                pose = _matrix(pose) if then is None else then
+            chain[edge[0]] = pose @ chain[frame]
             frame = edge[0]
         return chain
 

@@ -8,7 +8,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from support import CAMERA, LIDAR, altered, make, points_of, pose, read_records, restamped, tf, without, write_records
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.data.simulation import LIDAR_POSITION
 from hyperdum_ros.messages.typestore import typestore

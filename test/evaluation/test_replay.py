@@ -19,7 +19,7 @@ from support import (
     write_records,
 )
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.simulation import START_NS
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation import replay as library

@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 from support import LIDAR, MS, assert_same_boxes, frames_of, hyperdum, with_radar, write_records
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.detection.layout import CLASSES, Layout
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.learning import loop

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.probe import probe_frame
 from hyperdum_ros.evaluation.bench.point_pillars import PointPillars

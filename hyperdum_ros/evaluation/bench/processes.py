@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.bench.timing import Row

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.verdicts import pooled
 from hyperdum_ros.learning.fitting.adapt import adapted, with_more

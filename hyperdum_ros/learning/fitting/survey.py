@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from hyperdum_ros.data.bag import open_bag
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.evaluation.verdicts import Verdicts
 from hyperdum_ros.frame import DEGRADED_ABOVE, Frame, Result

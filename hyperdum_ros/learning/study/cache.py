@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corner_cases import CORNER_CASES
 from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, SEVERITIES, Corruption
+from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.coverage import FIRST_SCANS, usual_of
 from hyperdum_ros.detection.layout import Layout

@@ -13,8 +13,8 @@ import cv2
 import torch
 from safetensors.numpy import load_file
 
-from hyperdum_ros.data.bag import open_bag
 from hyperdum_ros.data.corner_cases import CORNER_CASES
+from hyperdum_ros.data.drives import identity, open_bag
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.markdown import as_text
 from hyperdum_ros.learning.examples import read_examples
@@ -66,9 +66,9 @@ class Study:
         for role, paths in (("train", self.trained_on), ("test", self.tested_on)):
             for path in paths:
                 with open_bag(path) as bag:
-                    key.update(repr((role, bag.label_topic, bag.identity)).encode())
-                    if seen.setdefault(bag.identity, role) != role:
-                        raise InputError(f"{path} is both trained on and tested on, which would prove nothing.")
+                    key.update(repr((role, bag.label_topic, identity(path))).encode())
+                if seen.setdefault(identity(path), role) != role:
+                    raise InputError(f"{path} is both trained on and tested on, which would prove nothing.")
         if known := [path.name for path in self.tested_on if path.name in _contexts(model)]:
             raise InputError(f"The model's card says that it was trained on {', '.join(known)}. Test on other bags.")
         work = self.out / key.hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""Public datasets in their own layouts, one file each."""

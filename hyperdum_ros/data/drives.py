@@ -1,0 +1,70 @@
+"""From the paths that a user gives to drives."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from hyperdum_ros.data.bag import Bag
+from hyperdum_ros.data.datasets.aimotive import AiMotive
+from hyperdum_ros.data.datasets.kitti import Kitti
+from hyperdum_ros.data.datasets.nuscenes import NuScenes
+from hyperdum_ros.data.ros_bag import RosBag
+from hyperdum_ros.errors import InputError
+
+KINDS: tuple[type[Bag], ...] = (RosBag, Kitti, NuScenes, AiMotive)
+MAX_DEPTH = 4  # of the folders under a given one, in which drives are looked for
+SAMPLE_BYTES = 4096
+RESULT = "summary.json"  # a folder with this holds results, whose bags are no drives
+
+
+def find_drives(paths: Iterable[Path]) -> list[Path]:
+    """A folder stands for the drives in it. A path that is none stays, so that it fails alone when it is opened."""
+    found = (drive for path in paths for drive in _within(path.absolute(), MAX_DEPTH) or [path.absolute()])
+    return list({drive.resolve(): drive for drive in found}.values())
+
+
+def _within(path: Path, depth: int) -> list[Path]:
+    if drives := next(filter(None, (kind.drives(path) for kind in KINDS)), None):
+        return drives
+    entries = sorted(path.glob("[!.]*")) if depth else []
+    return [drive for entry in entries if not (entry / RESULT).exists() for drive in _within(entry, depth - 1)]
+
+
+def kind_of(path: Path) -> type[Bag] | None:
+    return next((kind for kind in KINDS if kind.drives(path) == [path]), None)
+
+
+def _known(path: Path) -> tuple[type[Bag], Path]:
+    drives = _within(path, 1)
+    if len(drives) > 1:
+        raise InputError(f"{path} holds {len(drives)} drives. Give one of them, such as {drives[0]}.")
+    if drives and (kind := kind_of(drives[0])):
+        return kind, drives[0]
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    raise InputError(
+        f"{path} is no readable bag. Give a ROS 2 bag's folder, an .mcap, .db3 or .bag file, or a folder of KITTI, "
+        "nuScenes or aiMotive."
+    )
+
+
+@contextmanager
+def open_bag(path: Path) -> Iterator[Bag]:
+    kind, drive = _known(path)
+    with closing(kind(drive)) as bag:
+        yield bag
+
+
+def identity(path: Path, as_it_lies: bool = False) -> str:
+    """The same for a drive wherever it is, and quick however large. `as_it_lies`, it changes with any write, too."""
+    kind, drive = _known(path)
+    key = hashlib.sha256(b"" if drive.exists() else drive.name.encode())
+    for file in kind.files(drive):
+        with file.open("rb") as stream:
+            size = stream.seek(0, 2)
+            key.update(repr((size, as_it_lies and file.stat().st_mtime_ns)).encode())
+            for place in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
+                stream.seek(place)
+                key.update(stream.read(SAMPLE_BYTES))
+    return key.hexdigest()[:16]

@@ -1,0 +1,99 @@
+"""What the formats share: a small index of blocks, and reading by topic and time through it."""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+BLOCK_BYTES = 2**19  # smaller pieces are joined, so the index has an entry for each so many bytes at most
+DISK_BLOCK = 4096
+Raw = tuple[int, int, bytes]  # time of recording, channel, serialised message
+
+
+@dataclass(frozen=True)
+class Channel:
+    topic: str
+    kind: str  # as in sensor_msgs/msg/Image
+    definition: str = ""  # in the .msg language, if the file has it
+    ros1: bool = False
+    qos: str = ""
+
+
+class Block(NamedTuple):
+    start_ns: int
+    end_ns: int  # of its last message
+    channels: frozenset[int]
+    first: int  # where it lies, in the format's own unit
+    last: int
+    size: int
+
+
+class Storage(ABC):
+    """One file. It is open only while a block is read, so a bag may have any number of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.counts = path, Counter[int]()
+        self.channels: dict[int, Channel] = {}
+        self.blocks: list[Block] = []
+        self.cut = False  # whether its recorder never finished it
+        self.damaged: set[int] = set()  # where the blocks lie that could not be read
+
+    @abstractmethod
+    def read(self, block: Block, wanted: Set[int]) -> Iterable[Raw]: ...
+
+    def messages(self, wanted: Set[int], start_ns: int, stop_ns: int) -> Iterator[Raw]:
+        """In order of time. Only blocks that overlap in time are held together."""
+        waiting: list[tuple[int, int, int, Raw]] = []
+        for block in sorted(self.blocks, key=lambda block: block.start_ns):
+            if block.start_ns < stop_ns and block.end_ns >= start_ns and block.channels & wanted:
+                while waiting and waiting[0][0] < block.start_ns:
+                    yield heapq.heappop(waiting)[-1]
+                try:
+                    for index, raw in enumerate(self.read(block, wanted)):
+                        if start_ns <= raw[0] < stop_ns:
+                            heapq.heappush(waiting, (raw[0], block.first, index, raw))
+                except Exception as error:  # each format and codec has errors of its own
+                    self._lose(block.first, error)
+        while waiting:
+            yield heapq.heappop(waiting)[-1]
+
+    def _lose(self, place: int, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, and not the file's
+            raise error
+        self.damaged.add(place)
+
+    def _index(self, first: int, last: int, size: int, times_ns: Iterable[int], channels: Iterable[int]) -> None:
+        """Pieces come in the order in which they lie."""
+        times_ns, channels = list(times_ns), frozenset(channels)
+        if times_ns:
+            if self.blocks and self.blocks[-1].size < BLOCK_BYTES:
+                before = self.blocks.pop()
+                first, size, channels = before.first, size + before.size, channels | before.channels
+                times_ns += before[:2]
+            self.blocks.append(Block(min(times_ns), max(times_ns), _shared(channels), first, last, size))
+
+    def _count(self, first: int, last: int, size: int, messages: Iterable[Raw]) -> None:
+        heads = [raw[:2] for raw in messages]
+        self.counts.update(channel for _, channel in heads)
+        self._index(first, last, size, (time_ns for time_ns, _ in heads), (channel for _, channel in heads))
+
+
+@cache
+def _shared(channels: frozenset[int]) -> frozenset[int]:
+    return channels
+
+
+def written_size(path: Path) -> int:
+    """After a power loss, a file may end in disk blocks of zeros that were allotted and never written."""
+    size = end = path.stat().st_size
+    with path.open("rb") as file:
+        while end:
+            start = file.seek((end - 1) // DISK_BLOCK * DISK_BLOCK)
+            if file.read(end - start).strip(b"\0"):
+                break
+            end = start
+    return end if size - end > 64 else size
