@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hyperdum_ros.detection.heatmaps import camera_heatmap, mosaic
+from hyperdum_ros.detection.heatmaps import camera_heatmap, ground_heat, mosaic
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.detection.places import sector_at
-from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.frame import Frame, Result
 from hyperdum_ros.messages import rasters
 from hyperdum_ros.messages.basics import header
@@ -20,7 +18,6 @@ from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.typestore import make
 
 NODE_NAME = "hyperdum"
-GRID_CELLS = 64  # to a side of a lidar's or a radar's heat map
 ALL_CAMERAS, ALL_LIDARS = "heatmap/all/cameras", "heatmap/all/lidars"  # for a view that suits any rig
 
 
@@ -36,11 +33,8 @@ def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str,
         return rasters.image(head, mosaic([camera_heatmap(frame.images[t], result.sensors[t].patches) for t in topics]))
 
     def ground(*topics: str) -> Any:
-        cells = cell_centres((-layout.range_m, -layout.range_m), GRID_CELLS, 2 * layout.range_m / GRID_CELLS).reshape(
-            -1, 2
-        )
         live = [
-            sector_at(np.pad(cells, ((0, 0), (0, 1))), frame.origin(topic), patches).reshape(GRID_CELLS, -1)
+            ground_heat(frame.origin(topic), patches, layout.range_m)
             for topic in topics
             if (patches := result.sensors[topic].patches) is not None
         ]

@@ -1,6 +1,7 @@
 """The algorithm. The node and the replay are thin shells around it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -29,12 +30,17 @@ class Pipeline:
         self.settings, scorer = suited(settings, self.model), self.model.scorer
         if settings.class_layer != "auto":
             scorer = replace(scorer, layer=cast(ClassLayer, settings.class_layer))
-        self.task = DetectionTask(self.model.card.layout, scorer, settings.min_score, self.model.usual_returns)
         # A task remembers its lidars' scans, so made-up frames go through another.
         self._rehearsal = DetectionTask(self.model.card.layout, scorer, settings.min_score, {})
         self.engine, self.warning = open_engine(
             self.model, settings.engine, settings.cpu_threads, lambda: self._rehearsal.inputs(probe_frame(cameras=1))
         )
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the sensors, as before another drive."""
+        layout, scorer = self.model.card.layout, self._rehearsal.scorer
+        self.task = DetectionTask(layout, scorer, self.settings.min_score, self.model.usual_returns)
         self.repeats, self.health = Repeats(), Health(self.model)
         self.outputs: dict[str, NDArray] = {}  # the engine's, on the latest usable frame
 
@@ -43,6 +49,7 @@ class Pipeline:
             return Result(frame.stamp_ns, frame.frame_id, None, dict.fromkeys(frame.sensors, SensorHealth()))
         frame, frozen = self.repeats.screen(frame)
         self.outputs = outputs = self.engine.run(self.task.inputs(frame))
+        self._ran_s = time.perf_counter()
         sensors = self.health.update(self.task.readings(frame, outputs), frozen)
         self.task.coverage.learn(self.health.sound())
         detections = frame.published(self.task.decode(frame, outputs, sensors)) if frame.usable else None
@@ -57,14 +64,17 @@ class Pipeline:
             )
         self._rehearsal.decode(frame, self.engine.run(self._rehearsal.inputs(frame)), {})
 
-    def process_messages(self, intake: Intake, moment: Moment) -> tuple[Frame, Result]:
-        """Messages in to detections out, timed."""
-        start = time.perf_counter()
+    def process_messages(
+        self, intake: Intake, moment: Moment, alter: Callable[[Frame], Frame] = lambda frame: frame
+    ) -> tuple[Frame, Result]:
+        """Messages in to detections out, timed. `alter` may put faults in, off the clock."""
+        start_s = time.perf_counter()
         frame = intake.decode(moment)
-        decoded = time.perf_counter()
+        decode_s, frame = time.perf_counter() - start_s, alter(frame)
+        start_s = self._ran_s = time.perf_counter()
         result = self.process(frame)
-        end = time.perf_counter()
-        seconds = {"decode": decoded - start, "detect": end - decoded, "total": end - start}
+        seconds = {"decode": decode_s, "network": self._ran_s - start_s, "boxes": time.perf_counter() - self._ran_s}
+        seconds["total"] = sum(seconds.values())
         return frame, replace(result, latency_ms={stage: 1e3 * taken for stage, taken in seconds.items()})
 
 

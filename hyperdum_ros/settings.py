@@ -50,8 +50,7 @@ class Settings:
 
     @property
     def cpu_threads(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.threads or min(cores or 1, MAX_DEFAULT_THREADS)
+        return self.threads or min(usable_cores(), MAX_DEFAULT_THREADS)
 
     def as_flags(self) -> list[str]:
         """For a command line that means the same."""
@@ -63,6 +62,10 @@ class Settings:
             elif value != setting.default:
                 flags += [flag, *map(str, value)] if isinstance(value, tuple) else [f"{flag}={value}"]
         return flags
+
+
+def usable_cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def flag_of(setting: str) -> str:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from hyperdum_ros.errors import InputError
 
+PARTIAL = ".partial-"
+
 
 def check_replaceable(out: Path, names: Collection[str], marker: str, signature: str) -> None:
     """Refuse to overwrite what is not an earlier result: one whose `marker` file holds `signature`."""
@@ -20,14 +22,17 @@ def check_replaceable(out: Path, names: Collection[str], marker: str, signature:
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """A scratch folder whose entries move into `out` on success. Other entries of `out` stay."""
+def staged(out: Path, replaced: Collection[str] = ()) -> Iterator[Path]:
+    """A scratch folder whose entries move into `out` on success. Other entries of `out` stay, unless `replaced`."""
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    scratch = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=out))
     try:
         (scratch / "new").mkdir()
         yield scratch / "new"
+        for name in replaced:
+            if (out / name).exists() and not (scratch / "new" / name).exists():
+                (out / name).rename(scratch / f"old-{name}")
         for entry in sorted((scratch / "new").iterdir()):
             if (out / entry.name).is_dir():
                 (out / entry.name).rename(scratch / f"old-{entry.name}")

@@ -15,7 +15,7 @@ from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.detection.layout import CLASSES
 from hyperdum_ros.detection.matching import OTHER, class_of, groups_of, match
 from hyperdum_ros.detection.peaks import boxes_of, find_objects
-from hyperdum_ros.evaluation.verdicts import pooled, verdicts_of
+from hyperdum_ros.evaluation.scoring.verdicts import pooled, verdicts_of
 from hyperdum_ros.frame import UNKNOWN
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.probability.calibration import brier_skill, calibration_error, softmax

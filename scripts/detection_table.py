@@ -16,9 +16,10 @@ from hyperdum_ros.data.corruptions import CAMERA_FAULTS, LIDAR_FAULTS, RADAR_FAU
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.evaluation.markdown import as_text, table
-from hyperdum_ros.evaluation.precision import Judged, average_precision
-from hyperdum_ros.evaluation.verdicts import Boxes, judge, pooled
+from hyperdum_ros.evaluation.scoring.precision import average_precision
+from hyperdum_ros.evaluation.scoring.verdicts import Boxes, Judged, joined, judge, pooled
 from hyperdum_ros.frame import INSIDE_90, Frame
+from hyperdum_ros.messages.palette import SHOWN_SCORE
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.probability.calibration import calibration_error
 from hyperdum_ros.rotations import from_roll_pitch_yaw, rigid
@@ -26,7 +27,7 @@ from hyperdum_ros.runtime.model import open_model
 from hyperdum_ros.settings import Settings
 
 EPISODE = 5  # frames: so many sound ones come first, and then a fault moves after each so many
-SURE, NEAR_M, CLOSE_M = 0.3, 20, 15
+NEAR_M, CLOSE_M = 20, 15
 FAULTS = sorted(CAMERA_FAULTS | LIDAR_FAULTS, key=UNSEEN.__contains__)
 CLEAN, LIDAR, CAMERAS, ASIDE, UPWARD = "clean", "lidar alone", "cameras alone", "turned aside", "tilted"
 Change = Callable[[Frame, int], Frame]
@@ -78,7 +79,7 @@ def runs_of(path: Path, views: dict[str, float], model_name: str, severity: floa
                 if frame.stamp_ns not in labels:
                     continue
                 boxes = Boxes.of(detections, model.card.layout.classes)
-                near = (np.hypot(*boxes.boxes[:, :2].T) < NEAR_M) & (boxes.scores.sum(1) > SURE)
+                near = (np.hypot(*boxes.boxes[:, :2].T) < NEAR_M) & (boxes.scores.sum(1) > SHOWN_SCORE)
                 reach_m = np.sqrt(INSIDE_90 * boxes.covariances[near][:, ::2].mean(1)).tolist()
                 judged = judge(boxes, labels[frame.stamp_ns], model.card.layout.classes, half_view)
                 found[name, radar].append((judged, reach_m))
@@ -91,7 +92,7 @@ def frames_of(drive: Drive, name: str, radar: bool = False) -> list[Judged]:
 
 
 def aps(drives: Sequence[Drive], name: str, radar: bool = False, group: int = 0) -> np.ndarray:
-    return np.array([average_precision(frames_of(drive, name, radar), group) for drive in drives])
+    return np.array([average_precision(joined(frames_of(drive, name, radar)), group) for drive in drives])
 
 
 def cells(values: Sequence[float], form: str = ".1f") -> list[str]:
@@ -108,12 +109,12 @@ def sensor_rows(drives: Sequence[Drive]) -> Iterator[list[str]]:
         yield [title, *cells([*(values := aps(drives, *condition)), np.nanmean(values)])]
     for title, condition in (("Person AP", (CLEAN, True)), (LIDAR, (LIDAR, False))):
         yield [title, *cells(aps(drives, *condition, 1)), ""]
-    tables = [[pooled(part) for part in zip(*frames_of(drive, CLEAN, True), strict=True)] for drive in drives]
-    tables.append([pooled(part) for part in zip(*tables, strict=True)])
+    tables = [joined(frames_of(drive, CLEAN, True)) for drive in drives]
+    tables.append(joined(tables))
     for group, title in enumerate(("vehicles", "people")):
-        errors = [calibration_error(v.score[v.group == group], v.hit[v.group == group], SURE) for v, _ in tables]
+        errors = [calibration_error(v.score[v.group == group], v.hit[v.group == group], SHOWN_SCORE) for v, _ in tables]
         yield [f"Calibration error, {title}", *cells(errors, ".2f")]
-    flips = [v.flipped[(v.group == 0) & (v.hit == 1) & (v.score >= SURE)].mean() for v, _ in tables]
+    flips = [v.flipped[(v.group == 0) & (v.hit == 1) & (v.score >= SHOWN_SCORE)].mean() for v, _ in tables]
     yield ["Vehicles that face the wrong way", *cells(flips, ".0%")]
     for title, chosen in (
         ("People missed within 15 m", lambda s: s.range_m < CLOSE_M),
@@ -121,12 +122,15 @@ def sensor_rows(drives: Sequence[Drive]) -> Iterator[list[str]]:
         ("beside a vehicle, at any range", lambda s: s.beside),
     ):
         scores = [s.score[(s.group == 1) & chosen(s)] for _, s in tables]
-        yield [title, *(f"{np.sum(own == 0)} / {np.sum(own < SURE)} of {len(own)}" * bool(len(own)) for own in scores)]
+        yield [
+            title,
+            *(f"{np.sum(own == 0)} / {np.sum(own < SHOWN_SCORE)} of {len(own)}" * bool(len(own)) for own in scores),
+        ]
 
 
 def dead_lidar_rows(drives: Sequence[Drive], names: Sequence[str]) -> Iterator[list[str]]:
     for drive, title in zip(drives, names, strict=True):
-        verdicts, sought = (pooled(part) for part in zip(*frames_of(drive, CAMERAS), strict=True))
+        verdicts, sought = joined(frames_of(drive, CAMERAS))
         wanted, near = sought.score[(sought.group == 0) & (sought.range_m < NEAR_M)], verdicts.range_m < NEAR_M
         errors = verdicts.squared_error[near & (verdicts.group == 0)]
         shares = np.mean(wanted > 0), np.mean(~np.isnan(errors)), np.mean(errors[~np.isnan(errors)] <= INSIDE_90)
@@ -139,8 +143,8 @@ def fault_rows(drives: Sequence[Drive]) -> Iterator[list[str]]:
     means = {kind: np.nanmean(aps(drives, kind)) for kind in (CLEAN, *FAULTS)}
     for kind, mean in means.items():
         group, score, hit, error, *_ = pooled(v for drive in drives for v, _ in frames_of(drive, kind))
-        errors = (calibration_error(score[own], hit[own], SURE) for own in (group >= 0, group == 0, group == 1))
-        inside = np.mean(error[~np.isnan(error) & (score >= SURE)] <= INSIDE_90)
+        errors = (calibration_error(score[own], hit[own], SHOWN_SCORE) for own in (group >= 0, group == 0, group == 1))
+        inside = np.mean(error[~np.isnan(error) & (score >= SHOWN_SCORE)] <= INSIDE_90)
         title, against = kind + " (unseen)" * (kind in UNSEEN), f"{mean - alone:+.1f}" * (kind not in LIDAR_FAULTS)
         yield [title, f"{mean:.1f}", f"{mean / clean:.0%}", against, *cells(list(errors), ".3f"), f"{inside:.0%}"]
     mean = np.mean([means[kind] for kind in FAULTS])

@@ -8,10 +8,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from hyperdum_ros.data.bag import WHOLE
 from hyperdum_ros.data.bag_writer import bag_writer
-from hyperdum_ros.data.drives import open_bag
+from hyperdum_ros.data.drives import find_drives, open_bag
+from hyperdum_ros.evaluation import evaluate as evaluation
+from hyperdum_ros.evaluation import replay as library
+from hyperdum_ros.evaluation.fleet import Fleet
+from hyperdum_ros.evaluation.job import Job
+from hyperdum_ros.evaluation.scoring.examiner import Scoring
+from hyperdum_ros.evaluation.workers import SERIAL
 from hyperdum_ros.messages.basics import header, quaternion, xyz
-from hyperdum_ros.messages.typestore import make
+from hyperdum_ros.messages.typestore import make, serialised, typestore
 from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.rig import find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
@@ -154,6 +161,20 @@ def assert_same_boxes(found, expected, metres=0.02, score=0.02, sure=0.5):
 def hyperdum(*arguments, **options):
     command = [sys.executable, "-m", "hyperdum_ros", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=280, check=False, **options)
+
+
+def replay(path, out, settings=None, **more):
+    return library.replay(Job(path, out, settings or Settings(), **more))
+
+
+def evaluate(paths, out, questions=None, faults=(), span=WHOLE, settings=None, **scoring):
+    drives = find_drives(paths)
+    plan = Job(drives[0], out, settings or Settings(), span, faults, Scoring(**scoring))
+    return evaluation.evaluate(Fleet(drives, plan), questions or evaluation.Questions(), SERIAL)
+
+
+def parsed(message):
+    return typestore().deserialize_cdr(serialised(message), message.__msgtype__)
 
 
 def read_frames(folder):

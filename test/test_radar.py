@@ -18,6 +18,7 @@ from support import (
     radar_scan,
     read_frames,
     read_records,
+    replay,
     restamped,
     with_radar,
     without,
@@ -28,7 +29,7 @@ from hyperdum_ros.data.corruptions import RADAR_FAULTS, Corruption
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.evaluation.replay import frame_record, replay
+from hyperdum_ros.evaluation.records import frame_record
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.sensors.clouds import decode_cloud
 from hyperdum_ros.sensors.radars import is_radar, sign_of

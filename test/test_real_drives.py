@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import LIDAR, frames_of, pose, read_frames, read_records, write_records
+from support import LIDAR, frames_of, pose, read_frames, read_records, replay, write_records
 
 from hyperdum_ros.data.corruptions import Corruption
 from hyperdum_ros.data.drives import open_bag
-from hyperdum_ros.evaluation.precision import average_precision
-from hyperdum_ros.evaluation.replay import frame_record, replay
-from hyperdum_ros.evaluation.verdicts import Boxes, judge, pooled
+from hyperdum_ros.evaluation.records import frame_record
+from hyperdum_ros.evaluation.scoring.precision import average_precision
+from hyperdum_ros.evaluation.scoring.verdicts import Boxes, joined, judge
 from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.probability.calibration import brier_skill, calibration_error
@@ -52,14 +52,14 @@ def test_a_knocked_camera_is_about_as_good_as_none_and_cameras_alone_find_near_v
         results = list(map(Pipeline(model=model).process, map(change, frames)))
         found = [Boxes.of(result.detections, classes) for result in results]
         judged = [judge(b, labels[f.stamp_ns], classes, np.radians(28)) for b, f in zip(found, frames, strict=True)]
-        return judged, np.median(np.concatenate([boxes.covariances[:3, 0] for boxes in found]))
+        return joined(judged), np.median(np.concatenate([boxes.covariances[:3, 0] for boxes in found]))
 
     def knocked(frame):
         return replace(frame, images={t: image.moved(pose(rpy_deg=(0, 0, 2))) for t, image in frame.images.items()})
 
     (lidar, variance), (cameras, wider) = run(lambda f: f.without(f.images)), run(lambda f: f.without(f.scans))
     assert average_precision(run(knocked)[0]) > average_precision(lidar) - 3
-    sought = pooled(sought for _, sought in cameras)
+    sought = cameras[1]
     assert np.mean(sought.score[sought.range_m < 20] > 0) > 0.5
     assert wider > 2 * variance
 

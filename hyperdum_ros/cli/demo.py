@@ -19,9 +19,10 @@ def demo(
 ) -> None:
     """Simulate a short drive with a blinded camera and a fogged lidar, and replay it."""
     from hyperdum_ros.data.demo_drive import write_demo_bag
+    from hyperdum_ros.evaluation.job import Job
     from hyperdum_ros.staging import check_replaceable, staged
 
     check_replaceable(out, [DRIVE], f"{DRIVE}/metadata.yaml", f"{DRIVE}.mcap")
     with staged(out) as folder:
         write_demo_bag(folder / DRIVE)
-    replay_one(out / DRIVE, out, settings)
+    replay_one(Job(out / DRIVE, out, settings))

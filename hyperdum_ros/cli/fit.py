@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hyperdum_ros.cli import runs
 from hyperdum_ros.cli.options import with_settings
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.settings import Settings
@@ -26,13 +27,19 @@ def fit(
         str | None,
         typer.Option(metavar="TOPIC", help="Labels to recalibrate the scores on, or none. /labels if not given."),
     ] = None,
+    start: runs.Start = 0,
+    duration: runs.Duration = None,
+    workers: runs.Processes = 0,
+    ray: runs.Ray = None,
 ) -> None:
     """Adapt a model to your rig, from a minute of unlabelled driving."""
     if not bags and not merge:
         raise InputError("Give a bag to fit on, or fits to --merge.")
+    from hyperdum_ros.evaluation.workers import Workers
     from hyperdum_ros.learning.fitting import fit as library
 
-    entry = library.fit(bags or [], out, settings, context and context.strip(), merge or [], labels)
+    span, pool = runs.span_of(start, duration), Workers(workers, ray)
+    entry = library.fit(bags or [], out, settings, context and context.strip(), merge or [], labels, span, pool)
     for warning in entry.get("warnings", []):
         print(f"Warning: {warning}", file=sys.stderr)
     for topic, findings in entry.get("sensors", {}).items():
@@ -41,6 +48,7 @@ def fit(
         groups = " and ".join(entry["recalibrated"]) or "nothing, for want of hits"
         print(f"Recalibrated on {entry['labelled_frames']} labelled frames: {groups}.")
     print(f"Use it with: --model {out.resolve()}")
+    raise typer.Exit(int("failed" in entry))
 
 
 def _sentences(findings: dict[str, Any]) -> list[str]:
@@ -56,7 +64,7 @@ def _sentences(findings: dict[str, Any]) -> list[str]:
     if findings["left_out"]:
         first, last = findings["left_out_between"]
         sentences.append(f"{findings['left_out']} frames looked faulty and were left out, from {first} to {last}.")
-        sentences.append("If they are sound, as in a tunnel, fit a bag of just that stretch.")
+        sentences.append("If they are sound, as in a tunnel, fit just that stretch, by --start and --duration.")
     if findings["unfamiliar"]:
         sentences.append(
             f"{findings['unfamiliar']} frames were unfamiliar, and now count as sound. Check that they are."

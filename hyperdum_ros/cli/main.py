@@ -8,6 +8,7 @@ from hyperdum_ros.cli.bench import bench
 from hyperdum_ros.cli.build import build
 from hyperdum_ros.cli.demo import demo
 from hyperdum_ros.cli.doctor import doctor
+from hyperdum_ros.cli.evaluate import evaluate
 from hyperdum_ros.cli.export import export
 from hyperdum_ros.cli.fit import fit
 from hyperdum_ros.cli.replay import replay
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (replay, demo, doctor, fit, train, study, export, build, bench):
+for command in (replay, evaluate, demo, doctor, fit, train, study, export, build, bench):
     app.command()(command)
 
 

@@ -1,46 +1,52 @@
 """hyperdum replay"""
 
-import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hyperdum_ros.cli import runs
 from hyperdum_ros.cli.options import with_settings
-from hyperdum_ros.errors import InputError
 from hyperdum_ros.settings import Settings
+
+if TYPE_CHECKING:
+    from hyperdum_ros.evaluation.job import Job
 
 
 @with_settings
 def replay(
     settings: Settings,
-    bags: Annotated[list[Path], typer.Argument(metavar="BAG...", help="Recordings. No ROS is needed.")],
+    bags: runs.Drives,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="For the results; with several bags, a folder in it for each.")
     ],
+    start: runs.Start = 0,
+    duration: runs.Duration = None,
+    corrupt: runs.Corrupt = None,
+    clips: runs.Clips = 0,
+    workers: runs.Processes = 0,
+    ray: runs.Ray = None,
 ) -> None:
-    """Detect on bags, and write the detections and a report."""
-    if len(bags) == 1:
-        return replay_one(bags[0], out, settings)
-    names, failed = [bag.resolve().name for bag in bags], False
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"Two bags are named {twice[0]}, and would share a folder. Replay them apart.")
-    for bag, name in zip(bags, names, strict=True):
-        try:
-            replay_one(bag, out / name, settings)
-        except InputError as error:
-            print(f"{bag}: {error}", file=sys.stderr)
-            failed = True
-    raise typer.Exit(int(failed))
+    """Detect on bags, with no ROS, and write the detections and a report. With several, a rerun does what is left."""
+    from hyperdum_ros.data.drives import find_drives
+    from hyperdum_ros.evaluation.fleet import Fleet
+    from hyperdum_ros.evaluation.workers import Workers
+
+    drives = find_drives(bags)
+    job = runs.plan(drives[0], out, settings, start, duration, corrupt)
+    if len(drives) == 1 and not (clips or ray):
+        return replay_one(job)
+    fleet = Fleet(drives, job)
+    fleet.run(Workers(workers, ray))
+    runs.print_fleet(fleet.publish({}, {}, clips))
+    runs.print_report(out)
+    raise typer.Exit(int(bool(fleet.failures)))
 
 
-def replay_one(bag: Path, out: Path, settings: Settings) -> None:
+def replay_one(job: "Job") -> None:
     from hyperdum_ros.evaluation import replay as library
 
-    summary = library.replay(bag, out, settings)
-    for warning in summary["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
-    print(f"{summary['frames']} frames, {summary['latency_ms']['total']['median']:.0f} ms each on {summary['engine']}")
-    for topic, sensor in summary["sensors"].items():
-        print(f"  {topic}: {', '.join(f'{count} {state}' for state, count in sensor['frames'].items())}")
-    print(f"Report: {(out / library.REPORT).resolve()}")
+    summary = library.replay(job)
+    runs.print_drive(summary["bag"], summary, {topic: sensor["frames"] for topic, sensor in summary["sensors"].items()})
+    print(f"{summary['latency_ms']['total']['median']:.0f} ms a frame on {summary['engine']}")
+    runs.print_report(job.out)

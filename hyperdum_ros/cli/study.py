@@ -25,10 +25,11 @@ def study(
     base_frame: Annotated[str, typer.Option(help="The frame of the labels.")] = Settings.base_frame,
 ) -> None:
     """Repeat the HyperDUM paper's baselines, ablations and corner cases on a model. Run it again to resume."""
+    from hyperdum_ros.data.drives import find_drives
     from hyperdum_ros.learning.study.study import REPORT, Study
     from hyperdum_ros.learning.study.variants import VARIANTS
 
-    trained_on, tested_on = (tuple(dict.fromkeys(path.resolve() for path in paths)) for paths in (bags, test))
+    trained_on, tested_on = (tuple(drive.resolve() for drive in find_drives(paths)) for paths in (bags, test))
     plan = Study(
         model, trained_on, tested_on, tuple(dict.fromkeys(only or VARIANTS)), steps, test_frames, base_frame, out
     )

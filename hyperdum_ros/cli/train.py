@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from hyperdum_ros.detection.matching import are_road_users
-from hyperdum_ros.errors import InputError
+from hyperdum_ros.cli import runs
 from hyperdum_ros.settings import Settings
 
 
 def train(
-    bags: Annotated[list[Path], typer.Argument(metavar="BAG...", help="Bags with a Detection3DArray topic of labels.")],
+    bags: Annotated[
+        list[Path], typer.Argument(metavar="BAG...", help="Bags with a topic of labels, datasets, or folders of them.")
+    ],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to write.")],
     parent: Annotated[
         str | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune; `default` is the shipped one.")
@@ -41,7 +42,8 @@ def train(
     context: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=PATTERN", help="The context of bags whose name matches; the rest are day. May be repeated."
+            metavar="NAME=PATTERN",
+            help="The context of bags whose name matches; the rest are a dataset's own, or day. May be repeated.",
         ),
     ] = None,
     patch_dimensions: Annotated[int, typer.Option(min=64, max=100_000, help="Of a patch's hypervector.")] = 512,
@@ -55,14 +57,13 @@ def train(
     ] = "not stated",
 ) -> None:
     """Train a model on labelled bags. Run the same command again to resume."""
+    from hyperdum_ros.data.drives import find_drives
+    from hyperdum_ros.detection.matching import are_road_users
     from hyperdum_ros.learning import train as library
     from hyperdum_ros.learning.recipe import SIMULATED_FRAMES, Recipe, class_names, starting_point
 
-    contexts = tuple((name, pattern) for name, _, pattern in (entry.partition("=") for entry in context or []))
-    for name, pattern in contexts:
-        if not (name and pattern and any(bag.resolve().match(pattern) for bag in bags)):
-            raise InputError(f"--context {name}={pattern} matches no bag. Write it as in --context 'rain=wet-*'.")
-    paths = tuple(dict.fromkeys(bag.resolve() for bag in bags))
+    paths = tuple(drive.resolve() for drive in find_drives(bags))
+    contexts = runs.contexts_of(context, list(paths))
     sizes, folder = starting_point(preset, parent)
     layout = replace(sizes.layout, classes=class_names(classes)) if classes else sizes.layout
     if simulated_frames is None:

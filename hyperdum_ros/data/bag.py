@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,7 @@ class Bag(ABC):
         return {found.stamp_ns: found.labels() for found in self.placed(self.boxes(topic), frame_id, topic)}
 
     def placed(
-        self, messages: Iterator[Stamped], frame_id: str, what: str, tree: TransformTree | None = None
+        self, messages: Iterable[Stamped], frame_id: str, what: str, tree: TransformTree | None = None
     ) -> Iterator[Stamped]:
         """In that frame. Transforms are read only once some are in another."""
         advance = None
@@ -144,12 +144,12 @@ class Bag(ABC):
 
         return advance
 
-    def benchmark_labels(self, stamp_ns: int) -> tuple[Labels, NDArray] | None:
-        """A frame's labels under its benchmark's own names and in its frame, and their levels. None if it has none.
+    def benchmark_labels(self, stamp_ns: int) -> tuple[Labels, NDArray]:
+        """For its own `protocol`: a frame's labels under that one's names and in its frame, and their levels.
 
         A level is the easiest difficulty at which a box counts, from 0, or NEVER_COUNTS.
         """
-        return None
+        raise NotImplementedError
 
     def benchmark_boxes(self, stamp_ns: int, found: Labels) -> tuple[NDArray, NDArray]:
         """Detections in the base frame as that benchmark sees them, and their levels."""

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
+import zstandard
 from rosbags.interfaces import Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 
 from hyperdum_ros.messages.typestore import serialised, typestore
 from hyperdum_ros.sensors.rig import TF_STATIC
@@ -27,10 +28,15 @@ LATCHED = Qos(
 
 
 @contextmanager
-def bag_writer(path: Path) -> Iterator[Callable[[str, Any, int], None]]:
+def bag_writer(path: Path, compressed: bool = False) -> Iterator[Callable[[str, Any, int], None]]:
     """Gives `write(topic, message, time_ns)`."""
     store, connections = typestore(), {}
-    with Writer(path, version=METADATA_VERSION, storage_plugin=StoragePlugin.MCAP) as writer:
+    writer = Writer(path, version=METADATA_VERSION, storage_plugin=StoragePlugin.MCAP)
+    if compressed:  # in MCAP's own chunks, which every player reads
+        writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
+    with writer:
+        if compressed:  # the default level takes four times as long, most of it on the heat maps
+            writer.storage.compressor = zstandard.ZstdCompressor(-2).compress  # type: ignore[union-attr]
 
         def write(topic: str, message: Any, time_ns: int) -> None:
             kind = message.__msgtype__

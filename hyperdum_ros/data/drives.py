@@ -56,6 +56,14 @@ def open_bag(path: Path) -> Iterator[Bag]:
         yield bag
 
 
+def stated_context(path: Path) -> str | None:
+    """Only datasets state one."""
+    if kind_of(path) in (None, RosBag):
+        return None
+    with open_bag(path) as bag:
+        return bag.context
+
+
 def identity(path: Path, as_it_lies: bool = False) -> str:
     """The same for a drive wherever it is, and quick however large. `as_it_lies`, it changes with any write, too."""
     kind, drive = _known(path)

@@ -4,7 +4,7 @@ import heapq
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from datetime import datetime, timezone
 from functools import cache
@@ -18,7 +18,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from hyperdum_ros.data.bag import END_NS, Bag, Record
-from hyperdum_ros.data.storage.blocks import Channel, Storage
+from hyperdum_ros.data.storage.blocks import Channel, Data, Storage
 from hyperdum_ros.data.storage.mcap import Mcap
 from hyperdum_ros.data.storage.ros1 import Ros1
 from hyperdum_ros.data.storage.sqlite import Sqlite
@@ -30,7 +30,7 @@ from hyperdum_ros.sensors.rig import CAMERA_INFO, TF_STATIC
 from hyperdum_ros.yaml_files import read_yaml
 
 METADATA = "metadata.yaml"
-FORMATS = {"mcap": Mcap, "db3": Sqlite, "bag": Ros1}
+FORMATS: dict[str, Callable[[Path], Storage]] = {"mcap": Mcap, "db3": Sqlite, "bag": Ros1}
 FILE = re.compile(r"(?P<stem>[^.].*?)(_(?P<number>\d+))?\.(?P<format>mcap|db3|bag)(\.active|(?P<packed>\.zstd?))?")
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
 
@@ -161,8 +161,8 @@ class RosBag(Bag):
             return records
         return []
 
-    def _raw(self, topics: Collection[str], start_ns: int, stop_ns: int) -> Iterator[tuple[int, Channel, bytes]]:
-        def of(part: Storage) -> Iterator[tuple[int, Channel, bytes]]:
+    def _raw(self, topics: Collection[str], start_ns: int, stop_ns: int) -> Iterator[tuple[int, Channel, Data]]:
+        def of(part: Storage) -> Iterator[tuple[int, Channel, Data]]:
             wanted = {number for number, channel in part.channels.items() if channel.topic in topics}
             for time_ns, number, data in part.messages(wanted, start_ns, stop_ns):
                 channel = part.channels[number]
@@ -199,7 +199,7 @@ def _times_ns(part: Storage) -> tuple[int, int]:
     return min(block.start_ns for block in part.blocks), max(block.end_ns for block in part.blocks)
 
 
-def _parsed(channel: Channel, data: bytes) -> Any:
+def _parsed(channel: Channel, data: Data) -> Any:
     store = _store(channel.kind, channel.definition) if channel.definition else typestore()
     message: Any = (store.deserialize_ros1 if channel.ros1 else store.deserialize_cdr)(data, channel.kind)
     if hasattr(message, "K"):  # ROS 1 spells CameraInfo's matrices in capitals

@@ -1,6 +1,5 @@
 """Geometry of (x, y, z, length, width, height, yaw) boxes."""
 
-import cv2
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +15,44 @@ def corners(box: NDArray) -> NDArray:
     return np.stack([x * cos - y * sin, x * sin + y * cos, z], -1) + box[..., None, :3]
 
 
-def footprint_iou(a: NDArray, b: NDArray) -> float:
-    first, second = (corners(box)[:4, :2].astype(np.float32) for box in (a, b))
-    overlap = cv2.intersectConvexConvex(first, second)[0]
-    return float(overlap / (a[3] * a[4] + b[3] * b[4] - overlap))
+@numba.njit(cache=True, nogil=True)
+def footprint_overlaps(a: NDArray, b: NDArray) -> NDArray:
+    """The area that each of (N, 7) boxes shares with its partner from above: its outline, cut by the other's sides."""
+    areas, outline, cut = np.zeros(len(a)), np.zeros((16, 2)), np.zeros((16, 2))
+    for i in range(len(a)):
+        cos, sin, dx, dy = np.cos(b[i, 6]), np.sin(b[i, 6]), a[i, 0] - b[i, 0], a[i, 1] - b[i, 1]
+        along, across, count = np.cos(a[i, 6] - b[i, 6]), np.sin(a[i, 6] - b[i, 6]), 4
+        for k in range(count):
+            x, y = SIGNS[k, 0] * a[i, 3] / 2, SIGNS[k, 1] * a[i, 4] / 2
+            outline[k, 0] = dx * cos + dy * sin + x * along - y * across
+            outline[k, 1] = dy * cos - dx * sin + x * across + y * along
+        for axis, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
+            kept = 0
+            for k in range(count):
+                following = (k + 1) % count
+                here, there = (
+                    b[i, 3 + axis] / 2 - sign * outline[k, axis],
+                    b[i, 3 + axis] / 2 - sign * outline[following, axis],
+                )
+                if here >= 0:
+                    cut[kept, 0], cut[kept, 1], kept = outline[k, 0], outline[k, 1], kept + 1
+                if here * there < 0:
+                    for column in range(2):
+                        cut[kept, column] = (here * outline[following, column] - there * outline[k, column]) / (
+                            here - there
+                        )
+                    kept += 1
+            outline, cut, count = cut, outline, kept
+        for k in range(count):
+            areas[i] += outline[k, 0] * outline[(k + 1) % count, 1] - outline[k, 1] * outline[(k + 1) % count, 0]
+    return np.abs(areas) / 2
 
 
 def gaps_m(places: NDArray, boxes: NDArray) -> NDArray:
-    """(N, M): how far each of (N, 2) places lies beyond each box's nearer sides; negative inside it."""
-    (dx, dy), cos, sin = (places[:, None] - boxes[:, :2]).transpose(2, 0, 1), np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
-    return np.maximum(np.abs(dx * cos + dy * sin) - boxes[:, 3] / 2, np.abs(dy * cos - dx * sin) - boxes[:, 4] / 2)
+    """How far (..., 2) places lie beyond the nearer sides of (..., 7) boxes; negative inside. The two broadcast."""
+    (dx, dy), (length, width, _, yaw) = np.moveaxis(places - boxes[..., :2], -1, 0), np.moveaxis(boxes[..., 3:], -1, 0)
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return np.maximum(np.abs(dx * cos + dy * sin) - length / 2, np.abs(dy * cos - dx * sin) - width / 2)
 
 
 @numba.njit(cache=True, nogil=True)

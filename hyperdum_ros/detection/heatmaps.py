@@ -1,4 +1,4 @@
-"""A camera's patch uncertainty, painted over its image."""
+"""A sensor's patch uncertainty, painted over its image or on the ground."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.places import in_strip
+from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.detection.strips import view_of
 from hyperdum_ros.frame import Camera, Image
+from hyperdum_ros.hdc.spec import sector_of
 
 WIDTH, TILE_HEIGHT = 384, 216
 TINT = np.array([22, 80, 249], np.uint8)  # BGR
 COARSE = 4  # pixels
+GRID_CELLS = 64  # to a side of a lidar's or a radar's heat map
 
 
 @lru_cache(maxsize=64)
@@ -37,6 +40,17 @@ def camera_heatmap(image: Image | None, patches: NDArray | None) -> NDArray:
         cv2.resize(layer, size, interpolation=cv2.INTER_NEAREST) for layer in (watched[..., None] * TINT, tinted)
     )
     return cv2.blendLinear(cv2.resize(image.pixels, size), tint, 1 - share, share)
+
+
+def ground_heat(origin: NDArray, patches: NDArray, range_m: float) -> NDArray:
+    """(GRID_CELLS, GRID_CELLS) around the base frame's origin, with rows along x."""
+    return patches.ravel()[_sectors(round(origin[0], 2), round(origin[1], 2), patches.size, range_m)]
+
+
+@lru_cache(maxsize=64)
+def _sectors(x: float, y: float, count: int, range_m: float) -> NDArray:
+    cells = cell_centres((-range_m, -range_m), GRID_CELLS, 2 * range_m / GRID_CELLS)
+    return sector_of(cells[..., 0] - x, cells[..., 1] - y, count)
 
 
 def mosaic(pictures: Sequence[NDArray]) -> NDArray:

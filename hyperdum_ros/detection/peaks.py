@@ -40,7 +40,7 @@ def boxes_of(rows: NDArray) -> NDArray:
 
 def is_own_body(boxes: NDArray) -> NDArray:
     """Nothing else can stand on the base frame's origin."""
-    return gaps_m(np.zeros((1, 2)), boxes)[0] < 0
+    return gaps_m(np.zeros(2), boxes) < 0
 
 
 def covariances_of(rows: NDArray, yaw: NDArray) -> NDArray:

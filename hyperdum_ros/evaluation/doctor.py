@@ -14,7 +14,7 @@ import yaml
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import EngineError, InputError
-from hyperdum_ros.evaluation.pictures import draw_overlay
+from hyperdum_ros.evaluation.report.pictures import draw_overlay
 from hyperdum_ros.frame import Frame
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.pipeline import Pipeline

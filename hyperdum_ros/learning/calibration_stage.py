@@ -90,7 +90,8 @@ def outcomes(network: GatedDetector, trials: Iterable[Trial], layout: Layout, ti
         doubts["camera"] = [camera_at(boxes[:, :3], view, own) for (_, view), own in filmed]
         evidence = evidence_of(rows, layout.classes, doubts)
         kinds = np.r_[np.where(example.classes == OTHER, len(layout.classes), example.classes), -1]
-        errors = squared_errors(boxes, covariances_of(rows, boxes[:, 6]), example.boxes, groups)
+        near = match(boxes, example.boxes, groups, loosely=True)
+        errors = squared_errors(boxes, covariances_of(rows, boxes[:, 6]), example.boxes, near)
         parts.append((rows, evidence, kinds[match(boxes, example.boxes, groups)], errors))
     return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 

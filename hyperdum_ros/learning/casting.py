@@ -53,7 +53,7 @@ class Cast:
                 spot = last + turn(rng.uniform(0, 2 * np.pi))[:2, 0] * rng.uniform(0.55, 1.4)
             else:
                 spot, yaw = _spot(example, centre, reach_m, rng), rng.uniform(-np.pi, np.pi)
-            if gaps_m(spot[None], boxes).min(initial=9) < 0.3 * size[0]:
+            if gaps_m(spot, boxes).min(initial=9) < 0.3 * size[0]:
                 continue
             spheres = np.c_[figure.spheres[:, :3] @ turn(yaw).T + [*spot, 0], figure.spheres[:, 3:]]
             radius_m, noise = np.hypot(*size[:2]) / 2, rng.random(2)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hyperdum_ros.data.drives import stated_context
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.detection.sweeps import SECTORS
@@ -85,7 +86,9 @@ class Recipe:
 
     def context_of(self, source: str) -> str:
         named = (name for name, pattern in self.contexts if Path(source).match(pattern))
-        return SIMULATED if source == SIMULATED else next(named, DEFAULT_CONTEXT)
+        return (
+            SIMULATED if source == SIMULATED else next(named, None) or stated_context(Path(source)) or DEFAULT_CONTEXT
+        )
 
     def graph_steps(self) -> tuple[Step, ...]:
         lidar = GateSpec(self.widths.lidar, (1, SECTORS), patch_dimensions=self.patch_dimensions, radial=True)

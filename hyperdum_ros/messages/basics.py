@@ -22,5 +22,9 @@ def quaternion(xyzw: Sequence[float]) -> Any:
 
 def pose(position: Sequence[float], yaw: float = 0.0, orientation: Sequence[float] | None = None) -> Any:
     """An `orientation` replaces the yaw."""
-    heading = quaternion(orientation or (0, 0, math.sin(yaw / 2), math.cos(yaw / 2)))
-    return make("geometry_msgs/Pose", position=xyz("Point", position), orientation=heading)
+    turned = quaternion(orientation or heading(yaw))
+    return make("geometry_msgs/Pose", position=xyz("Point", position), orientation=turned)
+
+
+def heading(yaw: float) -> tuple[float, ...]:
+    return 0, 0, math.sin(yaw / 2), math.cos(yaw / 2)

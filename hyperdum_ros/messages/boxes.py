@@ -66,13 +66,13 @@ def from_message(message: Any, time_ns: int) -> Stamped:
     return _gathered(*head, names, table, np.reshape(rows, (-1, 10)))
 
 
-def has_usual_layout(kind: str, definition: str, data: bytes) -> bool:
+def has_usual_layout(kind: str, definition: str, data: bytes | memoryview) -> bool:
     """That of vision_msgs 4, in little-endian CDR."""
     return kind == DETECTIONS and "source_cloud" not in definition and data[:2] == b"\0\1"
 
 
-def from_wire(data: bytes, time_ns: int) -> Stamped:
-    """Walking the bytes is some forty times as fast as making the messages' objects, which would be most of a scoring."""
+def from_wire(data: bytes | memoryview, time_ns: int) -> Stamped:
+    """It walks the bytes, since making the messages' objects would take most of a scoring's time."""
     body = np.zeros((len(data) + 3) // 8 * 8, np.uint8)  # CDR aligns its numbers from here
     body[: len(data) - 4] = np.frombuffer(data, np.uint8, offset=4)
     sec, nanosec, length = struct.unpack_from("<iII", data, 4)
@@ -80,7 +80,7 @@ def from_wire(data: bytes, time_ns: int) -> Stamped:
     if end > len(data) - 4:
         raise ValueError("the message ends too soon")
     names = [body[start : start + size].tobytes().rstrip(b"\0").decode() for start, size in spans.tolist()]
-    return _gathered(sec * 10**9 + nanosec, time_ns, data[16 : 15 + length].decode(), names, guesses, rows)
+    return _gathered(sec * 10**9 + nanosec, time_ns, str(data[16 : 15 + length], "utf-8"), names, guesses, rows)
 
 
 def _gathered(
@@ -119,4 +119,4 @@ def _walk(body: NDArray, words: NDArray, numbers: NDArray) -> tuple[NDArray, NDA
         for column in range(10):
             rows[box, column] = numbers[number + column]
         end = 8 * (number + 10) + 4 + np.int64(words[2 * (number + 10)])  # past its id
-    return spans[:names], guesses[:hypotheses], rows[:count], end
+    return spans[:names], guesses[:hypotheses], rows[:count], int(end)

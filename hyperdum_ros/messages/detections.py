@@ -1,19 +1,22 @@
 """Boxes as vision_msgs."""
 
+import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from hyperdum_ros.frame import Detection
-from hyperdum_ros.messages.basics import pose, xyz
-from hyperdum_ros.messages.typestore import make
+from hyperdum_ros.messages.basics import heading, pose
+from hyperdum_ros.messages.typestore import DETECTIONS, Packed, make, serialised
+
+COUNT, SCORE, POSE, SIZE = map(struct.Struct, ("<I", "<d", "<7d", "<3d"))
+COVARIANCE = struct.Struct("<2d32x2d224x")  # 6 x 6, of which x and y are known
 
 
 def pose_with_covariance(detection: Detection) -> Any:
-    covariance = np.zeros(36)
-    covariance[[0, 1, 7]] = detection.covariance
-    covariance[6] = covariance[1]
+    covariance = np.frombuffer(_covariance(detection), "<f8")
     return make(
         "geometry_msgs/PoseWithCovariance",
         pose=pose(detection.center, detection.yaw, detection.orientation),
@@ -21,19 +24,31 @@ def pose_with_covariance(detection: Detection) -> Any:
     )
 
 
-def detection_array(head: Any, detections: Sequence[Detection]) -> Any:
-    """A detection's id is its index in this message; it is no track."""
-    items = []
-    for index, detection in enumerate(detections):
-        place = pose_with_covariance(detection)
-        results = [
-            make(
-                "vision_msgs/ObjectHypothesisWithPose",
-                hypothesis=make("vision_msgs/ObjectHypothesis", class_id=name, score=score),
-                pose=place,
-            )
-            for name, score in detection.scores.items()
-        ]
-        bbox = make("vision_msgs/BoundingBox3D", center=place.pose, size=xyz("Vector3", detection.size))
-        items.append(make("vision_msgs/Detection3D", header=head, results=results, bbox=bbox, id=str(index)))
-    return make("vision_msgs/Detection3DArray", header=head, detections=items)
+def detection_array(head: Any, detections: Sequence[Detection]) -> Packed:
+    """A detection's id is its index in this message; it is no track.
+
+    It is written straight as CDR: making some 3,000 objects for a frame's boxes would take five times as long.
+    """
+    data = bytearray(serialised(head))
+    header = bytes(data[4:]) + bytes(-len(data) % 4)
+    data[4:] = header + COUNT.pack(len(detections))
+    for index, box in enumerate(detections):
+        place = POSE.pack(*box.center, *(box.orientation or heading(box.yaw)))
+        placed = place + _covariance(box)
+        data += bytes(-len(data) % 4) + header + COUNT.pack(len(box.scores))
+        for name, score in box.scores.items():
+            data += _text(name, len(data) % 8) + SCORE.pack(score) + placed
+        data += place + SIZE.pack(*box.size) + _text(str(index), None)
+    return Packed(DETECTIONS, bytes(data))
+
+
+def _covariance(detection: Detection) -> bytes:
+    xx, xy, yy = detection.covariance
+    return COVARIANCE.pack(xx, xy, xy, yy)
+
+
+@lru_cache(maxsize=4096)
+def _text(text: str, at: int | None) -> bytes:
+    """A string. Given where it begins, it is padded for a float64 to follow; CDR aligns from the fifth byte."""
+    data = COUNT.pack(len(encoded := text.encode()) + 1) + encoded + b"\0"
+    return data if at is None else data + bytes((4 - at - len(data)) % 8)

@@ -6,7 +6,7 @@ from typing import Any
 from hyperdum_ros.frame import INSIDE_90, Detection, Result
 from hyperdum_ros.messages.basics import pose, xyz
 from hyperdum_ros.messages.names import sensor_names
-from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, SHOWN_SCORE, STATE_RGB
+from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, STATE_RGB, shown
 from hyperdum_ros.messages.typestore import make
 
 CUBE, CYLINDER, TEXT = 1, 3, 9  # Marker.type
@@ -34,27 +34,26 @@ def marker_array(head: Any, result: Result) -> Any:
             )
         )  # fmt: skip
 
-    for detection in result.detections or []:
-        if sum(detection.scores.values()) >= SHOWN_SCORE:
-            (x, y, z), (name, score), height = detection.center, detection.best, detection.size[2]
-            rgb, (major, minor, angle) = CLASS_RGB.get(name, OTHER_RGB), _ellipse(detection)
-            add(
-                "boxes",
-                CUBE,
-                pose(detection.center, detection.yaw, detection.orientation),
-                detection.size,
-                rgb,
-                0.5,
-            )
-            add("labels", TEXT, pose((x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
-            add(
-                "ellipses",
-                CYLINDER,
-                pose((x, y, z + height / 2), angle),
-                (major, minor, 0.05),
-                (255, 255, 255),
-                0.8,
-            )
+    for detection in shown(result.detections):
+        (x, y, z), (name, score), height = detection.center, detection.best, detection.size[2]
+        rgb, (major, minor, angle) = CLASS_RGB.get(name, OTHER_RGB), _ellipse(detection)
+        add(
+            "boxes",
+            CUBE,
+            pose(detection.center, detection.yaw, detection.orientation),
+            detection.size,
+            rgb,
+            0.5,
+        )
+        add("labels", TEXT, pose((x, y, z + height / 2 + 0.9)), (0, 0, 0.9), rgb, 1.0, f"{name}:{score:.2f}")
+        add(
+            "ellipses",
+            CYLINDER,
+            pose((x, y, z + height / 2), angle),
+            (major, minor, 0.05),
+            (255, 255, 255),
+            0.8,
+        )
     names = sensor_names(result.sensors)
     for index, (topic, health) in enumerate(result.sensors.items()):
         (x, y, z), rgb = GAUGES_AT, STATE_RGB[health.state]

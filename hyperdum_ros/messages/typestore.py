@@ -1,5 +1,6 @@
 """Message types that need no ROS. The node sends them too, serialised: rclpy's own take over twice as long to make."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -44,6 +45,14 @@ LIVOX_FIELDS = {
 }
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A message that is serialised already."""
+
+    __msgtype__: str
+    data: bytes
+
+
 @cache
 def typestore() -> Typestore:
     store = get_typestore(Stores.ROS2_JAZZY)
@@ -60,17 +69,20 @@ def typestore() -> Typestore:
 
 def make(kind: str, /, **fields: Any) -> Any:
     """A message, from a name such as "std_msgs/Header". As in rclpy, a field left out is empty."""
-    name = kind.replace("/", "/msg/")
-    return typestore().types[name](**{**_empty_fields(name), **fields})
+    message_type, empty = _blueprint(kind)
+    return message_type(**{**empty, **fields})
 
 
 def serialised(message: Any) -> bytes:
+    if isinstance(message, Packed):
+        return message.data
     return bytes(typestore().serialize_cdr(message, message.__msgtype__))
 
 
 @cache
-def _empty_fields(name: str) -> dict[str, Any]:
-    return {field: _empty(*description) for field, description in typestore().fielddefs[name][1]}
+def _blueprint(kind: str) -> tuple[Any, dict[str, Any]]:
+    name, store = kind.replace("/", "/msg/"), typestore()
+    return store.types[name], {field: _empty(*description) for field, description in store.fielddefs[name][1]}
 
 
 def _empty(node: Nodetype, detail: Any) -> Any:

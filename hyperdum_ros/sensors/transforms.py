@@ -56,7 +56,7 @@ class TransformTree:
                 history.append((stamp, pose))
 
     def lookup(self, target: str, source: str, stamp: int | None = None) -> NDArray:
-        """The 4 x 4 matrix that takes points from `source` to `target`: at the stamp if that is known, or the latest."""
+        """The 4 x 4 matrix that takes points from `source` to `target`: at the stamp if known, or the latest."""
         above_target = self._ancestors(target, stamp)
         for frame, frame_from_source in self._ancestors(source, stamp).items():
             if frame in above_target:

@@ -1,9 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 
 from hyperdum_ros.detection import raster, sweeps
-from hyperdum_ros.detection.boxes import footprint_iou
+from hyperdum_ros.detection.boxes import corners, footprint_overlaps
 from hyperdum_ros.detection.layout import AWAY, AXIS, CLASSES, HEADING, HEAT, LOG_SIZE, OFFSET, Layout, Z
 from hyperdum_ros.detection.peaks import boxes_of, find_objects
 from hyperdum_ros.detection.probe import probe_frame
@@ -76,10 +77,12 @@ def test_a_person_against_a_truck_is_a_box_of_its_own_and_a_tail_tells_the_headi
     np.testing.assert_allclose(found[:, [0, 1, 6]], np.array([truck, person])[:, [0, 1, 6]], atol=1e-4)
 
 
-def test_footprint_iou():
-    box = np.array([0, 0, 0, 4, 2, 1, 0.0])
-    assert footprint_iou(box, box + np.pi / 2 * np.eye(7)[6]) == pytest.approx(4 / 12)
-    assert footprint_iou(box, box + 9 * np.eye(7)[0]) == 0
+def test_footprints_overlap_as_opencv_says():
+    a, b = np.random.default_rng(0).uniform([-2, -2, 0, 1, 1, 1, -4], [2, 2, 0, 6, 3, 1, 4], (2, 500, 7))
+    b[:50], b[50:100, 6] = a[:50], a[50:100, 6]
+    outlines = zip(corners(a)[:, :4, :2].astype("f4"), corners(b)[:, :4, :2].astype("f4"), strict=True)
+    expected = [cv2.intersectConvexConvex(*pair)[0] for pair in outlines]
+    np.testing.assert_allclose(footprint_overlaps(a, b), [*a[:50, 3:5].prod(1), *expected[50:]], atol=1e-3)
 
 
 def test_a_sweep_bins_points_by_their_azimuth_and_slope_from_the_lidar():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hyperdum_ros.evaluation.markdown import as_text
-from hyperdum_ros.evaluation.precision import average_precision, interval, resampled
-from hyperdum_ros.evaluation.verdicts import Boxes, judge
+from hyperdum_ros.evaluation.scoring.precision import average_precision, interval, resampled
+from hyperdum_ros.evaluation.scoring.verdicts import Boxes, joined, judge
 from hyperdum_ros.frame import Labels
 
 CLASSES = ("car", "truck", "pedestrian", "cyclist")
@@ -33,7 +33,7 @@ def test_ap_agrees_with_the_independent_scorer(shared, drive_tool, name, half_vi
         ]
         records.append({"stamp_ns": frame["stamp_ns"], "frame_id": "base_link", "detections": detections})
     expected = drive_tool("score").score(records, drive)
-    assert [average_precision(judged, group) for group in (0, 1)] == pytest.approx(
+    assert [average_precision(joined(judged), group) for group in (0, 1)] == pytest.approx(
         [expected["vehicle_ap"], expected["person_ap"]], abs=0.1
     )
 
@@ -45,10 +45,10 @@ def test_counting_a_frame_twice_is_listing_it_twice_and_stretches_are_drawn_whol
     counts = resampled(np.arange(32) / 32, 0)
     assert (counts.reshape(-1, 8, 4) == counts[:, ::4, None]).all()
     assert (counts[1:].sum(1) == 28).all()
-    values = average_precision(frames, 0, counts)
+    values = average_precision(joined(frames), 0, counts)
     for row in range(4):
         listed = [frames[i] for i in np.repeat(np.arange(32), counts[row].astype(int))]
-        assert values[row] == pytest.approx(average_precision(listed))
+        assert values[row] == pytest.approx(average_precision(joined(listed)))
     measured, low, high = interval(values)
     assert low < measured < high
 

@@ -14,6 +14,7 @@ from support import (
     pose,
     read_frames,
     read_records,
+    replay,
     tf,
     without,
     write_records,
@@ -22,8 +23,7 @@ from support import (
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.simulation import START_NS
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.evaluation import replay as library
-from hyperdum_ros.evaluation.replay import replay
+from hyperdum_ros.evaluation import records as library
 from hyperdum_ros.settings import Settings
 
 

@@ -28,7 +28,7 @@ def test_figures_stand_on_free_road_and_return_from_their_surfaces(example):
         assert len(changed.points) - len(new) < len(example.points) or not stood  # they cast shadows
         boxes = changed.boxes[len(example.boxes) :]
         assert (np.abs(boxes[:, 2] - boxes[:, 5] / 2) < 0.3).all()
-        assert (gaps_m(boxes[:, :2], example.boxes) > 0).all()
+        assert (gaps_m(boxes[:, None, :2], example.boxes) > 0).all()
         people += np.sum(changed.classes[len(example.boxes) :] == 2)
     assert people > 12
 

@@ -13,7 +13,7 @@ from hyperdum_ros.data.simulation import LIDAR_POSITION, simulate
 from hyperdum_ros.detection.layout import CLASSES
 from hyperdum_ros.detection.scoring import FEATURES, INSIDE_90, group_scores
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.evaluation.verdicts import Verdicts
+from hyperdum_ros.evaluation.scoring.verdicts import Verdicts
 from hyperdum_ros.hdc.prototypes import Name
 from hyperdum_ros.learning.conditions import at_night
 from hyperdum_ros.learning.fitting.fit import fit
@@ -179,7 +179,7 @@ def test_recalibration_mends_scores_and_covariances_and_changes_no_order(model, 
     evidence[:, 1] = rng.normal(0, 2, len(rows))
     group, before = group_scores(model.scorer.scores(rows, evidence, classes), classes)
     hit, errors = 1.0 * (rng.random(len(rows)) < before**power), 3 * rng.chisquare(2, len(rows))
-    scorer, _ = recalibrated(model.scorer, Verdicts(group, before, hit, errors, 0 * hit, 0 * hit))
+    scorer, _ = recalibrated(model.scorer, Verdicts(group, before, hit, errors, *[0 * hit] * 4))
     scores = scorer.scores(rows, evidence, classes)
     same_group, after = group_scores(scores, classes)
     assert calibration_error(after, hit, 0.3) < 0.05 < 0.1 < calibration_error(before, hit, 0.3)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_typestore
-from support import CAMERA, LIDAR, frames_of
+from support import CAMERA, LIDAR, frames_of, parsed
 
 from hyperdum_ros.frame import Detection
 from hyperdum_ros.outputs import outputs
@@ -19,7 +19,7 @@ def published(pipeline, records):
             for (t, h), name in zip(result.sensors.items(), ("lidar", "camera"), strict=True)
         }
         result = replace(result, detections=detections or [], sensors=sensors)
-        return {topic: message() for topic, _, message in outputs(frame, result, pipeline.model.card.layout)}
+        return {topic: parsed(message()) for topic, _, message in outputs(frame, result, pipeline.model.card.layout)}
 
     return publish
 

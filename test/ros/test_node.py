@@ -28,13 +28,13 @@ from support import (
     raw_image,
     read_frames,
     read_records,
+    replay,
     restamped,
     with_radar,
     without,
     write_records,
 )
 
-from hyperdum_ros.evaluation.replay import replay
 from hyperdum_ros.sensors.streams import stamp_ns
 from hyperdum_ros.settings import Settings
 

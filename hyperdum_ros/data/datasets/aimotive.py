@@ -47,8 +47,8 @@ class AiMotive(Dataset):
             poses = {name: np.linalg.inv(about["RT_sensor_from_body"]) for name, about in sensors.items()}
             place = next((a["pos_meter"] for a in sensors.values() if a["sensor_type"] == "lidar"), [1.2, 0, 1.7])
             cameras = {name: _camera(a) for name, a in sensors.items() if (path / "sensor/camera" / name).is_dir()}
-            radars = {folder.name: poses.get(folder.name) for folder in sorted(path.glob("sensor/radar/*_LRR_*"))}
-            radars = {name: poses[f"{name}_FW4"] if pose is None else pose for name, pose in radars.items()}
+            names = [folder.name for folder in sorted(path.glob("sensor/radar/*_LRR_*"))]
+            radars = {name: poses[name if name in poses else f"{name}_FW4"] for name in names}
         mounts = {"lidar": rigid(np.eye(3), place)} | {f"camera_{name.lower()}": poses[name] for name in cameras}
         mounts |= {f"radar_{name.lower()}": pose for name, pose in radars.items()}
         for index, scan in enumerate(sorted(path.glob(f"{SCANS}/frame_[0-9]*.laz"))):

@@ -21,7 +21,7 @@ NEAREST_M = 0.1  # to the camera's plane
 
 
 class Kitti(Dataset):
-    """Its frames are unrelated and have no times. A stamp's seconds count them, and its nanoseconds are their number."""
+    """Its frames have no times. A stamp's seconds count them, and its nanoseconds are a frame's number."""
 
     protocol, half_view = "kitti", np.radians(38)  # the narrowest of its cameras sees 40 degrees to each side
 

@@ -46,7 +46,7 @@ class NuScenes(Dataset):
         tables = tables or sorted((path.parent if is_list else path).glob("v1.0-*/scene.json"))
         if len(tables) > 1 and not is_list:
             tables = [table for table in tables if table.parent.name != "v1.0-test"]  # it has no labels
-        scenes = {}  # the scenes of v1.0-mini are in v1.0-trainval too
+        scenes: dict[str, Path] = {}  # the scenes of v1.0-mini are in v1.0-trainval too
         for table in reversed(tables):
             with reading(table):
                 scenes |= {scene["name"]: table.parent / Path(scene["name"]).name for scene in read_json(table)}

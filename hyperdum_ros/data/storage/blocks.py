@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 BLOCK_BYTES = 2**19  # smaller pieces are joined, so the index has an entry for each so many bytes at most
 DISK_BLOCK = 4096
-Raw = tuple[int, int, bytes]  # time of recording, channel, serialised message
+Data = bytes | memoryview
+Raw = tuple[int, int, Data]  # time of recording, channel, serialised message
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +16,7 @@ from mcap.reader import SeekingReader
 from mcap.summary import Summary
 from rosbags.typesys.msg import normalize_msgtype
 
-from hyperdum_ros.data.storage.blocks import Block, Channel, Raw, Storage, written_size
+from hyperdum_ros.data.storage.blocks import Block, Channel, Data, Raw, Storage, written_size
 
 MAGIC = b"\x89MCAP0\r\n"
 RECORD, MESSAGE, CHUNK = struct.Struct("<BQ"), struct.Struct("<H4xQ8x"), struct.Struct("<16xQII")
@@ -41,8 +41,7 @@ class Mcap(Storage):
 
     def read(self, block: Block, wanted: Set[int]) -> Iterator[Raw]:
         with self.path.open("rb") as file:
-            file.seek(block.first)
-            for _, opcode, content, whole in _records(file, block.last):
+            for _, opcode, content, whole in _records(file.read, file.seek(block.first), block.last):
                 messages = (
                     _message(inner) for kind, inner in _inside(opcode, content, whole) if kind == Opcode.MESSAGE
                 )
@@ -63,8 +62,7 @@ class Mcap(Storage):
 
     def _scan(self, file: BinaryIO) -> Summary:
         found = Summary()
-        file.seek(len(MAGIC))
-        for first, opcode, content, whole in _records(file, written_size(self.path)):
+        for first, opcode, content, whole in _records(file.read, file.seek(len(MAGIC)), written_size(self.path)):
             try:
                 messages = []
                 for kind, inner in _inside(opcode, content, whole):
@@ -83,18 +81,19 @@ class Mcap(Storage):
         return found
 
 
-def _records(stream: BinaryIO, end: int) -> Iterator[tuple[int, int, bytes, bool]]:
+def _records(read: Callable[[int], Data], first: int, end: int) -> Iterator[tuple[int, int, Data, bool]]:
     """Each one's place, opcode and content, and whether that is whole. The mcap library gives up on one that is not."""
-    while (first := stream.tell()) + RECORD.size <= end:
-        opcode, length = RECORD.unpack(stream.read(RECORD.size))
+    while first + RECORD.size <= end:
+        opcode, length = RECORD.unpack(read(RECORD.size))
         if opcode in (0, Opcode.DATA_END):
             return
-        content = stream.read(min(length, end - stream.tell()))
+        content = memoryview(read(min(length, end - first - RECORD.size)))
         yield first, opcode, content, len(content) == length
+        first += RECORD.size + length
 
 
-def _inside(opcode: int, content: bytes, whole: bool) -> Iterator[tuple[int, bytes]]:
-    """The whole records in a chunk, or else the record itself."""
+def _inside(opcode: int, content: Data, whole: bool) -> Iterator[tuple[int, Data]]:
+    """The whole records in a chunk, or else the record itself. They are views: a scan is megabytes."""
     if opcode == Opcode.CHUNK:
         size, checksum, name_length = CHUNK.unpack_from(content)
         codec, data = content[CHUNK.size : CHUNK.size + name_length], content[CHUNK.size + name_length + 8 :]
@@ -104,11 +103,18 @@ def _inside(opcode: int, content: bytes, whole: bool) -> Iterator[tuple[int, byt
             data = lz4.frame.LZ4FrameDecompressor().decompress(data)
         if whole and (len(data) != size or (checksum and zlib.crc32(data) != checksum)):
             raise ValueError("a chunk fails its check")
-        yield from ((kind, inner) for _, kind, inner, intact in _records(BytesIO(data), len(data)) if intact)
+        rest = memoryview(data)
+
+        def take(count: int) -> Data:
+            nonlocal rest
+            taken, rest = rest[:count], rest[count:]
+            return taken
+
+        yield from ((kind, inner) for _, kind, inner, intact in _records(take, 0, len(data)) if intact)
     elif whole:
         yield opcode, content
 
 
-def _message(content: bytes) -> Raw:
+def _message(content: Data) -> Raw:
     channel, time_ns = MESSAGE.unpack_from(content)
     return time_ns, channel, content[MESSAGE.size :]

@@ -14,7 +14,8 @@ class Sqlite(Storage):
         super().__init__(path)
         # A recorder that died leaves its last messages in a log beside the file, which `immutable` would pass over.
         log = path.with_name(path.name + "-wal")
-        self.cut, self._pages = log.exists() and log.stat().st_size > 0, None
+        self.cut = log.exists() and log.stat().st_size > 0
+        self._pages: Pages | None = None
         self._uri = f"{path.resolve().as_uri()}?{'mode=ro' if self.cut else 'immutable=1'}"
         try:
             with closing(sqlite3.connect(self._uri, uri=True)) as database:

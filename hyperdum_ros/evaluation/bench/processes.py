@@ -17,7 +17,7 @@ from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.bench.timing import Row
-from hyperdum_ros.evaluation.replay import FRAMES
+from hyperdum_ros.evaluation.records import FRAMES
 from hyperdum_ros.messages.basics import header
 from hyperdum_ros.sensors.streams import stamp_ns
 from hyperdum_ros.settings import Settings

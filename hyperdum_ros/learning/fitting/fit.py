@@ -2,17 +2,22 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hyperdum_ros.data.drives import open_bag
+from hyperdum_ros.data.bag import WHOLE, Span
+from hyperdum_ros.data.drives import find_drives, identity
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.evaluation.verdicts import pooled
+from hyperdum_ros.evaluation.scoring.verdicts import pooled
+from hyperdum_ros.evaluation.workers import SERIAL, Workers
 from hyperdum_ros.learning.fitting.adapt import adapted, with_more
 from hyperdum_ros.learning.fitting.scores import averaged, recalibrated
-from hyperdum_ros.learning.fitting.survey import survey
+from hyperdum_ros.learning.fitting.survey import MAX_FRAMES, Survey, Visit
+from hyperdum_ros.learning.fitting.surveys import surveyed
 from hyperdum_ros.runtime.card import CARD, SIGNATURE, Card, read_card
 from hyperdum_ros.runtime.model import STORED, WEIGHTS, Model, load_model, open_model
 from hyperdum_ros.settings import Settings
@@ -28,26 +33,28 @@ def fit(
     context: str | None = None,
     merge: Sequence[Path] = (),
     label_topic: str | None = None,
+    span: Span = WHOLE,
+    workers: Workers = SERIAL,
 ) -> dict[str, Any]:
-    """Starts from `settings.model`. Returns this fit's entry in the card."""
+    """Starts from `settings.model`. Returns this fit's entry in the card, which names the bags that failed."""
     parent, others = open_model(settings.model), [load_model(folder) for folder in merge]
-    bags, fits = list({bag.resolve(): bag for bag in bags}.values()), _fits(*(one.card for one in (parent, *others)))
-    entry: dict[str, Any] = {"bags": [bag.resolve().name for bag in bags]}
+    bags, fits = find_drives(bags), _fits(*(one.card for one in (parent, *others)))
+    recordings = _identities(
+        bags, (context, span, settings.lidar_topics, settings.camera_topics, settings.radar_topics)
+    )
+    _check_out(out, [parent, *others], fits, recordings.values())
+    model, entry = _merged(parent, others), dict[str, Any]()
+    work = out.absolute().with_name(f".{out.absolute().name}.surveys")
     if bags:
-        fits[_identity(bags, settings, context)] = entry
-    _check_out(out, [parent, *others], fits)
-    model = _merged(parent, others)
-    if bags:
-        found = survey(bags, model, settings, label_topic)
-        model, entry["sensors"] = adapted(model, found, context)
-        entry["warnings"] = found.notes
-        if found.doubted > len(found.verdicts):  # the scores that count are those of a model that knows the rig
-            found = survey(bags, model, settings, label_topic)
-        if found.verdicts:
-            scorer, entry["recalibrated"] = recalibrated(
-                model.scorer, pooled(found.verdicts), len(found.verdicts) / len(found.seconds)
-            )
-            model, entry["labelled_frames"] = replace(model, scorer=scorer), len(found.verdicts)
+        plan = Visit(bags[0], model, settings, span, label_topic, -(-MAX_FRAMES // len(bags)))
+        try:
+            model, entry, bags = _fitted(bags, plan, context, partial(surveyed, folder=work, workers=workers), [*fits])
+        except InputError:
+            shutil.rmtree(work, ignore_errors=True)
+            raise
+        entry["recordings"] = [recordings[bag] for bag in bags]
+        _check_out(out, [parent, *others], fits, entry["recordings"])
+        fits[hashlib.sha256("".join(entry["recordings"]).encode()).hexdigest()[:12]] = entry
     if (count := max(len(profile.names) for profile in model.profiles.values())) > MAX_PROTOTYPES:
         raise InputError(f"That makes {count} prototypes; the limit is {MAX_PROTOTYPES}. Merge fewer fits.")
     about = model.card.about | {"parent_sha256": parent.digest(), "fits": fits}
@@ -55,7 +62,33 @@ def fit(
         for name in (WEIGHTS, *(f"{step.name}.onnx" for step in model.card.steps)):
             shutil.copyfile(model.folder / name, folder / name)
         replace(model, folder=folder, card=replace(model.card, about=about)).write()
+    if "failed" not in entry:
+        shutil.rmtree(work, ignore_errors=True)
     return entry
+
+
+def _fitted(
+    bags: Sequence[Path],
+    plan: Visit,
+    context: str | None,
+    visit: Callable[..., tuple[Survey, dict[Path, str]]],
+    key: list,
+) -> tuple[Model, dict[str, Any], list[Path]]:
+    """And the card's entry, and the bags that could be read."""
+    found, failures = visit(bags, plan, model_key=key)
+    if not (good := [bag for bag in bags if bag not in failures]):
+        raise InputError(" ".join(list(dict.fromkeys(failures.values()))[:5]))
+    found.notes += [f"{bag.name} was left out: {reason}" for bag, reason in failures.items()]
+    model, sensors = adapted(plan.model, found, context)
+    entry: dict[str, Any] = {"bags": [bag.resolve().name for bag in good], "sensors": sensors, "warnings": found.notes}
+    entry |= {"failed": [bag.name for bag in failures]} if failures else {}
+    if found.doubted > len(found.verdicts):  # the scores that count are those of a model that knows the rig
+        found, _ = visit(good, replace(plan, model=model), model_key=[key, context, [identity(b, True) for b in good]])
+    if found.verdicts:
+        rate_hz = len(found.verdicts) / len(found.seconds)
+        scorer, entry["recalibrated"] = recalibrated(model.scorer, pooled(found.verdicts), rate_hz)
+        model, entry["labelled_frames"] = replace(model, scorer=scorer), len(found.verdicts)
+    return model, entry, good
 
 
 def _merged(model: Model, others: Sequence[Model]) -> Model:
@@ -75,21 +108,23 @@ def _fits(*cards: Card) -> dict[str, Any]:
     return {identity: entry for card in cards for identity, entry in card.about.get("fits", {}).items()}
 
 
-def _identity(paths: Sequence[Path], settings: Settings, context: str | None) -> str:
-    """The same for a fit that is run again, wherever its bags lie by then."""
-    key = hashlib.sha256(repr((context, settings.lidar_topics, settings.camera_topics, settings.radar_topics)).encode())
+def _identities(paths: Sequence[Path], choices: object) -> dict[Path, str]:
+    """The same for a bag that is fitted alike again, wherever it lies by then. One that has none will fail later."""
+    found = {}
     for path in paths:
-        with open_bag(path) as bag:
-            key.update(bag.identity.encode())
-    return key.hexdigest()[:12]
+        with suppress(InputError, OSError):
+            found[path] = hashlib.sha256(repr((identity(path), choices)).encode()).hexdigest()[:12]
+    return found
 
 
-def _check_out(out: Path, sources: Sequence[Model], fits: dict[str, Any]) -> None:
+def _check_out(out: Path, sources: Sequence[Model], fits: dict[str, Any], recordings: Collection[str]) -> None:
     """Only a fit may be replaced, and only by one that has all that it had."""
     if any(out.resolve().is_relative_to(source.folder.resolve()) for source in sources):
         raise InputError(f"{out} is where a model that this fit starts from lies. Give another folder.")
     check_replaceable(out, STORED, CARD, SIGNATURE)
-    if (out / CARD).exists() and not set() < set(_fits(read_card(out))) <= set(fits):
+    earlier = _fits(read_card(out)) if (out / CARD).exists() else None
+    kept = (key in fits or set(entry["recordings"]) <= set(recordings) for key, entry in (earlier or {}).items())
+    if earlier is not None and not (earlier and all(kept)):
         raise InputError(
             f"{out} holds a model that would be lost. Give another --out; to extend it, add --model {out}."
         )

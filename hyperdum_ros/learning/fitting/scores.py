@@ -9,7 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from hyperdum_ros.detection.scoring import FEATURES, GROUPS, Scorer, fit_widening
-from hyperdum_ros.evaluation.verdicts import Verdicts
+from hyperdum_ros.evaluation.scoring.verdicts import Verdicts
 from hyperdum_ros.probability.calibration import fit_logistic, sigmoid
 from hyperdum_ros.settings import Settings
 

@@ -1,17 +1,18 @@
-"""The one pass over the bags."""
+"""The one pass over a bag."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from hyperdum_ros.data.bag import Span
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
-from hyperdum_ros.evaluation.verdicts import Verdicts
+from hyperdum_ros.evaluation.scoring.verdicts import Verdicts
+from hyperdum_ros.evaluation.workers import progress
 from hyperdum_ros.frame import DEGRADED_ABOVE, Frame, Result
 from hyperdum_ros.health import FROZEN
 from hyperdum_ros.learning.fitting.truth import read_truth
@@ -43,6 +44,27 @@ class Survey:
     doubted: int = 0  # the other labelled frames
     notes: list[str] = field(default_factory=list)
 
+    def extend(self, other: "Survey") -> None:
+        for key, seen in other.sightings.items():
+            renumbered = (replace(one, moment=int(one.moment) + len(self.moments)) for one in seen)
+            self.sightings.setdefault(key, []).extend(renumbered)
+        self.moments += other.moments
+        self.topics |= other.topics
+        self.verdicts += other.verdicts
+        self.seconds |= other.seconds
+        self.doubted += other.doubted
+        self.notes += other.notes
+
+
+@dataclass(frozen=True)
+class Visit:
+    path: Path
+    model: Model
+    settings: Settings
+    span: Span
+    label_topic: str | None
+    most: int  # frames to take
+
 
 def showing_symptoms(model: Model) -> Model:
     """Its engines' outputs then include what the gates judge."""
@@ -50,39 +72,35 @@ def showing_symptoms(model: Model) -> Model:
     return replace(model, card=replace(model.card, outputs=(*model.card.outputs, *symptoms)))
 
 
-def survey(paths: Sequence[Path], model: Model, settings: Settings, label_topic: str | None) -> Survey:
-    found, model, layout = Survey(), showing_symptoms(model), model.card.layout
-    settings, most = replace(settings, min_score=Settings.min_score, class_layer="auto"), -(-MAX_FRAMES // len(paths))
-    for path in paths:
-        with open_bag(path) as bag:
-            pipeline, judged = Pipeline(settings, model), len(found.verdicts) + found.doubted
-            recording = Recording(bag, pipeline.settings, layout.strip_width)
-            truth = read_truth(bag, label_topic, settings.base_frame, layout.classes, found.notes)
-            step, start_ns = (recording.expected_frames - 1) // most + 1, None
-            labelled = set(list(truth.labels)[:: len(truth.labels) // most + 1])
-            moments = tqdm(recording, path.name, recording.expected_frames, unit="frame", delay=0.3, mininterval=0.5)
-            due = 0
-            for index, moment in enumerate(moments):
-                start_ns = moment.stamp_ns if start_ns is None else start_ns
-                if index < due and moment.stamp_ns not in labelled:
-                    continue
-                (frame, result), due = pipeline.process_messages(recording.intake, moment), index + step
-                if result.detections is None:
-                    continue
-                for key, sighting in _sightings(pipeline, frame, result, len(found.moments)):
-                    found.sightings.setdefault(key, []).append(sighting)
-                found.moments.append((path.resolve().name, (frame.stamp_ns - start_ns) / 1e9))
-                if frame.stamp_ns in truth.labels:
-                    main = (result.sensors[topic] for topic in (*frame.scans, *frame.images))
-                    if any(health.uncertainty > DEGRADED_ABOVE for health in main if health.state != "missing"):
-                        found.doubted += 1
-                    else:
-                        found.verdicts.append(truth.verdicts(result.detections, frame.stamp_ns))
-                        found.seconds.add(frame.stamp_ns // 10**9)
-            found.topics |= set(recording.rig.sensors)
-            found.notes += recording.problems()
-            if truth.labels and judged == len(found.verdicts) + found.doubted:
-                found.notes.append(f"The labels of {path.name} were not used: no frame has their stamp.")
+def survey(visit: Visit) -> Survey:
+    found, model, layout, most = Survey(), showing_symptoms(visit.model), visit.model.card.layout, visit.most
+    settings = replace(visit.settings, min_score=Settings.min_score, class_layer="auto")
+    with open_bag(visit.path) as bag:
+        pipeline = Pipeline(settings, model)
+        recording = Recording(bag, pipeline.settings, layout.strip_width, visit.span)
+        truth = read_truth(bag, visit.label_topic, settings.base_frame, layout.classes, found.notes)
+        step, due = (recording.expected_frames - 1) // most + 1, 0
+        labelled = set(list(truth.labels)[:: min(len(truth.labels), recording.expected_frames) // most + 1])
+        for index, moment in enumerate(progress(recording, bag.name, recording.expected_frames)):
+            if index < due and moment.stamp_ns not in labelled:
+                continue
+            (frame, result), due = pipeline.process_messages(recording.intake, moment), index + step
+            if result.detections is None:
+                continue
+            for key, sighting in _sightings(pipeline, frame, result, len(found.moments)):
+                found.sightings.setdefault(key, []).append(sighting)
+            found.moments.append((bag.name, recording.time_s(moment)))
+            if frame.stamp_ns in truth.labels:
+                main = (result.sensors[topic] for topic in (*frame.scans, *frame.images))
+                if any(health.uncertainty > DEGRADED_ABOVE for health in main if health.state != "missing"):
+                    found.doubted += 1
+                else:
+                    found.verdicts.append(truth.verdicts(result.detections, frame.stamp_ns))
+                    found.seconds.add(frame.stamp_ns // 10**9)
+        found.topics |= set(recording.rig.sensors)
+        found.notes += recording.problems()
+        if truth.labels and not (found.verdicts or found.doubted):
+            found.notes.append(f"The labels of {bag.name} were not used: no frame has their stamp.")
     return found
 
 

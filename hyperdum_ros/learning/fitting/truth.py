@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hyperdum_ros.data.bag import LABELS, Bag
 from hyperdum_ros.detection.matching import OTHER, class_of
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.evaluation.verdicts import Verdicts, verdicts_of
+from hyperdum_ros.evaluation.scoring.verdicts import Verdicts, labelled_view, verdicts_of
 from hyperdum_ros.frame import Detection, Labels
 from hyperdum_ros.messages.typestore import DETECTIONS
 
@@ -39,13 +39,12 @@ def read_truth(bag: Bag, topic: str | None, frame_id: str, classes: Sequence[str
             raise
         labels = {}
         notes.append(f"{error} The scores are not recalibrated on it.")
-    return Truth(labels, classes, labelled_view([frame.boxes for frame in labels.values()]))
+    return Truth(labels, classes, bag.half_view or trusted_view([frame.boxes for frame in labels.values()]))
 
 
-def labelled_view(boxes: Sequence[NDArray]) -> float:
-    """To each side of straight ahead, as far as any of a drive's (N, 7) boxes ever lay."""
-    x, y, *_ = np.concatenate([np.zeros((0, 7)), *boxes]).T
-    return float(min(np.abs(np.arctan2(y, x)).max(initial=0) + VIEW_MARGIN, np.pi))
+def trusted_view(boxes: Sequence[NDArray]) -> float:
+    """A little more than the labels span, so that none of them is lost."""
+    return min(labelled_view(boxes) + VIEW_MARGIN, np.pi)
 
 
 def _read(bag: Bag, topic: str, frame_id: str, classes: Sequence[str]) -> dict[int, Labels]:

@@ -26,7 +26,7 @@ from hyperdum_ros.frame import Frame, Labels
 from hyperdum_ros.learning.calibration_stage import whole_batch
 from hyperdum_ros.learning.crops import Crop, Crops, collate
 from hyperdum_ros.learning.examples import Example, by_source, make_example
-from hyperdum_ros.learning.fitting.truth import labelled_view
+from hyperdum_ros.learning.fitting.truth import trusted_view
 from hyperdum_ros.learning.study.frozen import GRID, KINDS, Frozen, Tensors, pooled
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.sensors.rig import NONE
@@ -137,7 +137,7 @@ def cache_held_out(model: Model, examples: Sequence[Example], folder: Path, need
     """Clean frames of the training drives, on which each variant's scores are calibrated."""
     frozen, layout, index = Frozen(model), model.card.layout, list[dict]()
     for drive in by_source(examples).values():
-        half_view = labelled_view([example.boxes for example in drive])
+        half_view = trusted_view([example.boxes for example in drive])
         for example in drive:
             write(folder / f"{len(index)}.safetensors", encoded_frame(frozen, example, None, half_view, needs, layout))
             labels = Labels(tuple((*layout.classes, "other")[kind] for kind in example.classes), example.boxes)
@@ -158,7 +158,7 @@ def cache_drive(
     frozen, layout, index = Frozen(model), model.card.layout, list[dict]()
     with open_bag(path) as bag:
         labels = bag.labels(bag.label_topic, frame_id)
-        stamps, half_view = sorted(labels), labelled_view([frame.boxes for frame in labels.values()])
+        stamps, half_view = sorted(labels), trusted_view([frame.boxes for frame in labels.values()])
         places = {
             stamps[i]: i / len(stamps) for i in np.linspace(0, len(stamps) - 1, most * bool(stamps)).round().astype(int)
         }

@@ -14,18 +14,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from hyperdum_ros.detection.layout import CLASSES, Layout
 from hyperdum_ros.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
-from hyperdum_ros.evaluation.precision import Judged, average_precision, resampled
-from hyperdum_ros.evaluation.verdicts import Boxes, judge, pooled
+from hyperdum_ros.evaluation.scoring.precision import average_precision, resampled
+from hyperdum_ros.evaluation.scoring.verdicts import Boxes, Judged, joined, judge, pooled
 from hyperdum_ros.frame import Labels
 from hyperdum_ros.learning.calibration_stage import EDGE_M, whole_batch
 from hyperdum_ros.learning.examples import simulated_examples
 from hyperdum_ros.learning.study import cache, frozen
 from hyperdum_ros.learning.study.tuning import FUSED, Network
 from hyperdum_ros.learning.study.variants import Variant
+from hyperdum_ros.messages.palette import SHOWN_SCORE
 from hyperdum_ros.probability.calibration import calibration_error, fit_logistic, sigmoid, softmax
 from hyperdum_ros.runtime.model import Model
 
-COUNTED_FROM = 0.3  # a score, for the calibration error
 BANDS_M = ((0, 20), (20, 35), (35, np.inf))
 TIMED_RUNS = 5
 
@@ -69,13 +69,15 @@ def accuracy(
         own = [[(entry, judged) for entry, judged, _ in drive if entry["condition"] == condition] for drive in trials]
         frames = [[judged for _, judged in drive] for drive in own]
         counts = [resampled(np.array([entry["place"] for entry, _ in drive]), seed) for seed, drive in enumerate(own)]
-        together = [judged for drive in frames for judged in drive]
-        group, score, hit, *_ = pooled(verdicts for verdicts, _ in together)
+        together = joined([judged for drive in frames for judged in drive])
+        group, score, hit, *_ = together[0]
         found |= {
-            f"{condition}.ap": np.array([average_precision(f, 0, c) for f, c in zip(frames, counts, strict=True)]),
+            f"{condition}.ap": np.array(
+                [average_precision(joined(f), 0, c) for f, c in zip(frames, counts, strict=True)]
+            ),
             f"{condition}.bands": np.array([average_precision(together, 0, np.hstack(counts), b) for b in BANDS_M]),
             f"{condition}.error": np.array(
-                calibration_error(sigmoid(odds(score[group == 0]) @ platt), hit[group == 0], COUNTED_FROM)
+                calibration_error(sigmoid(odds(score[group == 0]) @ platt), hit[group == 0], SHOWN_SCORE)
             ),
         }
     for entry, _, shares in (trial for drive in trials for trial in drive):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.data.corner_cases import CORNER_CASES
 from hyperdum_ros.evaluation.markdown import table
-from hyperdum_ros.evaluation.precision import interval
+from hyperdum_ros.evaluation.scoring.precision import interval
 from hyperdum_ros.learning.study.cache import CLEAN, CORRUPTED
 from hyperdum_ros.learning.study.measures import BANDS_M
 from hyperdum_ros.learning.study.variants import ABLATIONS, AS_PUBLISHED, COMPARED, VARIANTS

@@ -1,0 +1,116 @@
+"""Many drives, each into a folder of its own, and one page over them all."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hyperdum_ros.data.bag import Span
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.clips import cut_clip
+from hyperdum_ros.evaluation.job import SUMMARY, Job
+from hyperdum_ros.evaluation.replay import FILES, Parts, replay
+from hyperdum_ros.evaluation.report.page import PICTURES, REPORT, write_page
+from hyperdum_ros.evaluation.workers import Failure, Workers
+from hyperdum_ros.pipeline import suited
+from hyperdum_ros.runtime.model import open_model
+from hyperdum_ros.staging import PARTIAL, check_replaceable, staged
+
+FORMAT, SIGNATURE = 1, "hyperdum_fleet_format"
+CLIPS, CLIP_S = "clips", 4.0
+MOMENTS = 24  # on the page
+
+
+def names_of(drives: Sequence[Path]) -> list[str]:
+    """Their own, with as many of the folders above as tell them apart."""
+    parts, depths = [path.resolve().parts[1:] for path in drives], [1] * len(drives)
+    for _ in range(max(map(len, parts))):
+        names = ["-".join(own[-depth:]) for own, depth in zip(parts, depths, strict=True)]
+        counts = Counter(name.casefold() for name in (*names, *FILES, CLIPS))
+        depths = [depth + (counts[name.casefold()] > 1) for name, depth in zip(names, depths, strict=True)]
+    return [name if counts[name.casefold()] == 1 else f"{name}-{index}" for index, name in enumerate(names)]
+
+
+def resumed(job: Job) -> Parts:
+    if summary := job.done():
+        return summary | {"reused": True}
+    for leftover in job.out.glob(f"{PARTIAL}*"):  # of a worker that was killed
+        shutil.rmtree(leftover)
+    return replay(job)
+
+
+def run_jobs(jobs: Sequence[Job], workers: Workers) -> list[Parts | Failure]:
+    if not jobs:
+        return []
+    settings = workers.shared(jobs[0].settings, len(jobs))
+    return workers.map(resumed, [replace(job, settings=settings, out=job.out.absolute()) for job in jobs], settings)
+
+
+class Fleet:
+    """`plan` is the job for every drive, but for its path; its `out` is the folder over theirs."""
+
+    def __init__(self, drives: Sequence[Path], plan: Job) -> None:
+        check_replaceable(plan.out, (SUMMARY, REPORT), SUMMARY, SIGNATURE)
+        suited(plan.settings, open_model(plan.settings.model))  # so that a wrong model is said once
+        self.plan, self.summaries, self.failures = plan, dict[str, Parts](), dict[str, str]()
+        self.jobs = {n: replace(plan, path=p, out=plan.out / n) for n, p in zip(names_of(drives), drives, strict=True)}
+
+    def run(self, workers: Workers) -> None:
+        for name, value in zip(self.jobs, run_jobs(list(self.jobs.values()), workers), strict=True):
+            if isinstance(value, Failure):
+                self.failures[name] = value.reason
+            else:
+                self.summaries[name] = value
+        if not self.summaries:
+            raise InputError(" ".join(list(dict.fromkeys(self.failures.values()))[:5]))
+
+    def pictures(self, name: str) -> Parts:
+        return json.loads((self.jobs[name].out / PICTURES).read_bytes())
+
+    def publish(self, more: Parts, pictures: Parts, clips: int = 0) -> Parts:
+        """The page and the summary, with `more` in them, and so many clips. Returns the summary."""
+        found = [
+            one | {"drive": name, "index": i}
+            for name, s in self.summaries.items()
+            for i, one in enumerate(s.get("unfamiliar", ()))
+        ]
+        moments = sorted(found, key=lambda one: -one["uncertainty"])[: max(MOMENTS, clips)]
+        drawn = {name: self.pictures(name)["peaks"] for name in {one["drive"] for one in moments[:MOMENTS]}}
+        indices = [one.pop("index") for one in moments]
+        shown = [drawn[one["drive"]][index] for one, index in zip(moments[:MOMENTS], indices, strict=False)]
+        first = next(iter(self.summaries.values()))
+        summary = {SIGNATURE: FORMAT, "model": first["model"], "injected": first["injected"], "failed": self.failures}
+        summary |= {
+            "drives": {name: _outline(own) for name, own in self.summaries.items()},
+            "unfamiliar": moments,
+            **more,
+        }
+        for moment in moments[:clips]:
+            self._cut(moment)
+        with staged(self.plan.out) as folder:
+            write_page(folder / REPORT, summary, pictures | {"moments": shown}, first if len(self.jobs) == 1 else None)
+            (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+        return summary
+
+    def _cut(self, moment: Parts) -> None:
+        """A clip that is there already may have been labelled since, and stays."""
+        job, moment["clip"] = self.jobs[moment["drive"]], f"{CLIPS}/{moment['drive']}-{moment['time_s']:.1f}s"
+        if not (target := self.plan.out / moment["clip"]).exists():
+            span, settings = (
+                Span(max(moment["time_s"] - CLIP_S / 2, 0), CLIP_S),
+                suited(job.settings, open_model(job.settings.model)),
+            )
+            with staged(self.plan.out / CLIPS) as scratch:
+                cut_clip(job.path, span, settings, scratch / target.name)
+
+
+def _outline(summary: Parts) -> Parts:
+    kept: dict[str, Any] = {
+        key: summary[key] for key in ("frames", "duration_s", "warnings", "reused") if key in summary
+    }
+    states = {topic: sensor["frames"] for topic, sensor in summary.get("sensors", {}).items()}
+    kept["troubled"] = any(counts.keys() - {"ok"} for counts in states.values())
+    return kept | {"sensors": states, "ap": [summary.get("metrics", {}).get(f"{g}.ap") for g in ("vehicle", "person")]}

@@ -1,0 +1,66 @@
+"""Each frame's result, written as a line of JSON and as messages."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from hyperdum_ros.data.bag_writer import bag_writer
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.evaluation.run import Step
+from hyperdum_ros.frame import Detection, Result
+from hyperdum_ros.outputs import ALL_CAMERAS, NODE_NAME, outputs
+
+FRAMES, BAG = "frames.jsonl", "detections"
+DIGITS = 5
+IMAGE_EVERY = 10  # frames: a heat map for each would outgrow the input bag
+
+
+def recorded(steps: Iterable[Step], folder: Path, layout: Layout) -> Iterator[Step]:
+    """The same steps, each once it is written."""
+    with (folder / FRAMES).open("wb", buffering=0) as lines, bag_writer(folder / BAG, compressed=True) as write:
+        for index, step in enumerate(steps):
+            result = step.result
+            lines.write(to_json(frame_record(result) | {"time_s": round(step.time_s, DIGITS)}) + b"\n")
+            for topic, kind, message in outputs(step.frame, result, layout):
+                due = kind != "sensor_msgs/Image" or index % IMAGE_EVERY == 0
+                if message and due and topic not in ("points", ALL_CAMERAS):  # the input bag has the scans
+                    write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
+            yield step
+
+
+def frame_record(result: Result) -> dict[str, Any]:
+    """A line of frames.jsonl. `usable` tells an empty road from a frame in which no sensor could look."""
+    return {
+        "stamp_ns": result.stamp_ns,
+        "frame_id": result.frame_id,
+        "usable": result.detections is not None,
+        "latency_ms": {stage: round(taken, 3) for stage, taken in result.latency_ms.items()},
+        "detections": list(_detections(result.detections or [])),
+        "sensors": {
+            topic: {"uncertainty": round(h.uncertainty, DIGITS), "weight": round(h.weight, DIGITS)}
+            | {"state": h.state, "context": h.context, "cause": h.cause}
+            for topic, h in result.sensors.items()
+        },
+    }
+
+
+def _detections(boxes: list[Detection]) -> Iterator[dict[str, Any]]:
+    """All their numbers are rounded at once, which is ten times as fast as one by one."""
+    parts = ((b.center, b.size, (b.yaw,), b.covariance, b.scores.values(), b.uncertainty.values()) for b in boxes)
+    numbers, at = np.fromiter(chain.from_iterable(chain.from_iterable(parts)), float).round(DIGITS).tolist(), 0
+    for box in boxes:
+        classes = len(box.scores)
+        own, at = numbers[at : (end := at + 10 + classes + len(box.uncertainty))], end
+        yield {
+            "center": own[:3],
+            "size": own[3:6],
+            "yaw": own[6],
+            "scores": dict(zip(box.scores, own[10:], strict=False)),
+            "covariance": own[7:10],
+            "uncertainty": dict(zip(box.uncertainty, own[10 + classes :], strict=True)),
+            **({"orientation": box.orientation} if box.orientation else {}),
+        }

@@ -1,0 +1,61 @@
+"""A drive through the pipeline, frame by frame."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from hyperdum_ros.data.bag import Bag
+from hyperdum_ros.data.recording import Recording
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.injection import Injector
+from hyperdum_ros.evaluation.job import Job
+from hyperdum_ros.evaluation.workers import progress
+from hyperdum_ros.frame import Frame, Result
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.runtime.model import open_model
+from hyperdum_ros.settings import Settings
+
+
+class Step(NamedTuple):
+    time_s: float  # into the bag
+    frame: Frame
+    result: Result
+    struck: set[str]  # the sensors into which a fault was put
+
+
+@lru_cache(maxsize=1)
+def _pipeline(settings: Settings, digest: str) -> Pipeline:
+    """A worker loads its engine once for all its drives."""
+    return Pipeline(settings)
+
+
+class Run:
+    def __init__(self, bag: Bag, job: Job) -> None:
+        self.pipeline = _pipeline(job.settings, open_model(job.settings.model).digest())
+        self.layout = self.pipeline.model.card.layout
+        self.recording = Recording(bag, self.pipeline.settings, self.layout.strip_width, job.span)
+        self._injector = Injector(job.faults, self.recording.rig)
+
+    def __iter__(self) -> Iterator[Step]:
+        recording, usable = self.recording, False
+        self.pipeline.restart()
+        self.pipeline.warm_up(*map(len, recording.rig.roles))
+        with progress(recording, recording.bag.name, recording.expected_frames) as moments:
+            for moment in moments:
+                time_s = recording.time_s(moment)
+                frame, result = self.pipeline.process_messages(
+                    recording.intake, moment, partial(self._injector, time_s=time_s)
+                )
+                usable |= frame.usable or bool(self._injector.struck)
+                yield Step(time_s, frame, result, self._injector.struck)
+        if not usable:
+            raise InputError(f"No usable sensor in {recording.bag.path}. {' '.join(recording.problems())}")
+
+    def notes(self) -> list[str]:
+        idle = [f"No frame had the fault {one}." for one in self._injector.idle]
+        return [
+            *filter(None, [self.pipeline.warning]),
+            *self.recording.intake.notes(),
+            *self.recording.problems(),
+            *idle,
+        ]

@@ -1,0 +1,1 @@
+"""Boxes against labels."""

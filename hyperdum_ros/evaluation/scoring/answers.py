@@ -1,0 +1,62 @@
+"""What is put before the examiner: the pipeline's results, or boxes that some node recorded."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+from hyperdum_ros.data.bag import LABELS, Bag, Span
+from hyperdum_ros.data.drives import identity, open_bag
+from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.evaluation.run import Step
+from hyperdum_ros.evaluation.scoring.examiner import Answer, Examiner, Scoring
+from hyperdum_ros.evaluation.scoring.verdicts import Boxes
+from hyperdum_ros.frame import UNKNOWN
+from hyperdum_ros.messages.boxes import Stamped
+from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.sensors.transforms import TransformTree
+
+
+def answer_of(step: Step, bag: Bag, classes: Sequence[str]) -> Answer:
+    result, names = step.result, sensor_names(step.result.sensors)
+    boxes, scores, _ = Boxes.of(result.detections or [], classes)
+    time_ns, troubled = (
+        bag.start_ns + round(step.time_s * 1e9),
+        {t: h for t, h in result.sensors.items() if h.state != "ok"},
+    )
+    contexts = (result.sensors[topic].context for topic in step.frame.images or step.frame.scans)
+    return Answer(
+        Stamped(result.stamp_ns, time_ns, result.frame_id, (*classes, UNKNOWN), scores, boxes),
+        mode([*filter(None, contexts)] or [""]),
+        ", ".join(f"{names[topic]} {health.state}" for topic, health in troubled.items()),
+        bool(step.struck),
+        not step.struck.isdisjoint(troubled),
+        result.latency_ms["total"],
+    )
+
+
+def examine_recorded(bag: Bag, span: Span, scoring: Scoring, tree: TransformTree) -> tuple[Examiner, dict[str, Any]]:
+    """And the summary's part on where the boxes are from."""
+    examiner, (start_ns, stop_ns) = Examiner(bag, span, scoring, Layout.classes, tree), span.within(bag)
+    if scoring.detection_bag and scoring.detection_bag.resolve() != bag.path.resolve():
+        key = identity(scoring.detection_bag, as_it_lies=True)
+        stamped, name, notes = _from_other_bag(scoring.detection_bag, scoring.detection_topic, key)
+    else:
+        stamped, name, notes = _recorded(bag, scoring.detection_topic, examiner.topic)
+    for found in stamped:
+        if (label := examiner.label_for(found.stamp_ns)) and start_ns <= label.time_ns < stop_ns:
+            examiner.add(Answer(found._replace(time_ns=label.time_ns)))  # it may have been recorded on another day
+    return examiner, {"model": name, "warnings": list(dict.fromkeys([*bag.notes(), *notes]))}
+
+
+def _recorded(bag: Bag, topic: str | None, labels: str) -> tuple[list[Stamped], str, list[str]]:
+    topic = bag.box_topic(topic, "detections", but=None if topic else labels)
+    return list(bag.boxes(topic)), f"{topic} in {bag.name}", bag.notes()
+
+
+@lru_cache(maxsize=1)
+def _from_other_bag(path: Path, topic: str | None, key: str) -> tuple[list[Stamped], str, list[str]]:
+    """One bag may hold the detections for all the scenes of a dataset."""
+    with open_bag(path) as bag:
+        return _recorded(bag, topic, LABELS)

@@ -1,0 +1,225 @@
+"""One drive's detections and labels, paired by their stamps and judged."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperdum_ros.data.bag import Bag, Span
+from hyperdum_ros.data.recording import MARGIN_NS
+from hyperdum_ros.detection.matching import JUDGED_WITHIN_M, OTHER, class_of
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.scoring.outcome import Classes, Frames, Outcome
+from hyperdum_ros.evaluation.scoring.protocols import OWN, PROTOCOLS
+from hyperdum_ros.evaluation.scoring.protocols.protocol import Objects
+from hyperdum_ros.evaluation.scoring.verdicts import EDGE, Boxes, chosen, judge, labelled_view
+from hyperdum_ros.frame import NEVER_COUNTS, UNKNOWN, Labels
+from hyperdum_ros.messages.boxes import Stamped
+from hyperdum_ros.sensors.transforms import TransformTree
+
+SAME_FRAME_NS = 40_000_000
+ROUND = math.radians(5)  # a labelled view is taken to be a multiple of this, and at least four
+GUESSED = "looks like "  # before a context that the model found, where none is stated
+RIDDEN = {"bicycle": "cyclist", "motorcycle": "motorcyclist", "construction_vehicle": "truck"}  # as detectors say
+
+
+@dataclass(frozen=True)
+class Scoring:
+    label_topic: str | None = None
+    protocol: str = OWN
+    half_view_deg: float | None = None
+    range_m: float = JUDGED_WITHIN_M
+    contexts: tuple[tuple[str, str], ...] = ()  # a name, and a pattern for the paths of its drives
+    detection_topic: str | None = None  # with either of these, recorded boxes are scored and no model is run
+    detection_bag: Path | None = None
+
+    @property
+    def recorded(self) -> bool:
+        return bool(self.detection_topic or self.detection_bag)
+
+
+class Answer(NamedTuple):
+    """What a detector gave for one frame."""
+
+    found: Stamped
+    context: str = ""
+    trouble: str = ""
+    faulted: bool = False
+    noticed: bool = False
+    latency_ms: float = math.nan
+
+
+class Examiner:
+    """Give it each answer, and then `conclude`."""
+
+    def __init__(self, bag: Bag, span: Span, scoring: Scoring, classes: Sequence[str], tree: TransformTree) -> None:
+        self.bag, self.scoring, self.classes, self._tree, self.notes = bag, scoring, classes, tree, list[str]()
+        self.topic = bag.box_topic(scoring.label_topic, "labels", but=scoring.detection_topic)
+        self._labels = sorted(
+            {one.stamp_ns: one for one in bag.boxes(self.topic)}.values(), key=lambda one: one.stamp_ns
+        )
+        self._stamps, self._answers = [one.stamp_ns for one in self._labels], dict[int, Answer]()
+        start_ns, stop_ns = span.within(bag)
+        self._surely_ns = start_ns + MARGIN_NS * bool(span.start_s), stop_ns - MARGIN_NS
+        names = {name for one in self._labels for name in one.names}
+        if names and all(self._class_of(name) == OTHER for name in names):
+            raise InputError(
+                f"No label of {self.topic} in {bag.path} has a known class: {', '.join(sorted(names)[:20])}. "
+                f"Use {', '.join(classes)}."
+            )
+        if strange := sorted(name for name in names - {"other", UNKNOWN} if self._class_of(name) == OTHER):
+            self.notes.append(f"Labels of these classes are no vehicles or people here: {', '.join(strange[:20])}.")
+
+    def label_for(self, stamp_ns: int) -> Stamped | None:
+        after = bisect_left(self._stamps, stamp_ns)
+        nearest = min(
+            self._labels[max(after - 1, 0) : after + 1], key=lambda one: abs(one.stamp_ns - stamp_ns), default=None
+        )
+        return nearest if nearest and abs(nearest.stamp_ns - stamp_ns) <= SAME_FRAME_NS else None
+
+    def add(self, answer: Answer) -> None:
+        if label := self.label_for(answer.found.stamp_ns):
+            rivals = (self._answers.get(label.stamp_ns, answer), answer)
+            self._answers[label.stamp_ns] = min(rivals, key=lambda one: abs(one.found.stamp_ns - label.stamp_ns))
+
+    def conclude(self, frame_id: str) -> Outcome:
+        """A labelled frame with no answer counts as missed."""
+        if not self._answers:
+            raise InputError(
+                f"No label of {self.topic} in {self.bag.path} is stamped within {SAME_FRAME_NS // 10**6} ms of a frame."
+            )
+        everything = list(self.bag.placed(self._labels, frame_id, self.topic, self._tree))
+        self.half_view = self._view(everything)
+        self.labels = [
+            one
+            for one in everything
+            if one.stamp_ns in self._answers or self._surely_ns[0] <= one.time_ns < self._surely_ns[1]
+        ]
+        answers = [self._answers.get(one.stamp_ns) or Answer(_nothing(one)) for one in self.labels]
+        self.found = list(self.bag.placed((one.found for one in answers), frame_id, "The detections", self._tree))
+        if missed := len(answers) - len(self._answers):
+            self.notes.append(f"{missed} of {len(answers)} labelled frames have no detections, and count as missed.")
+        self.boxes, self.truth = self._folded(self.found), _as_one([one.labels() for one in self.labels])
+        known = {name: (*self.classes, "")[self._class_of(name)] for name in set(self.truth.names)}
+        truth = Labels(tuple(map(known.__getitem__, self.truth.names)), self.truth.boxes)
+        if not (np.isfinite(self.truth.boxes).all() and np.isfinite(self.boxes.boxes).all()):
+            raise InputError(f"A label or a detection for {self.bag.path} has a place or a size that is no number.")
+        numbers = _frames_of(self.found), _frames_of(self.labels)
+        judged = (
+            judge(self.boxes, truth, self.classes, self.half_view, self.scoring.range_m, numbers, by_class)
+            for by_class in (False, True)
+        )
+        (verdicts, sought), (class_verdicts, class_sought) = judged
+        classes, objects = Classes(np.array(self.classes)), self._for_protocol()
+        return Outcome(self._frames(answers), classes, verdicts, sought, class_verdicts, class_sought, *objects)
+
+    @property
+    def half_view_deg(self) -> float:
+        return round(math.degrees(self.half_view), 2)
+
+    def _class_of(self, name: str) -> int:
+        own = class_of(name, self.classes)
+        return class_of(RIDDEN.get(name.lower(), name), self.classes) if own == OTHER else own
+
+    def _view(self, labels: Iterable[Stamped]) -> float:
+        if self.scoring.half_view_deg is not None:
+            return math.radians(self.scoring.half_view_deg)
+        if self.bag.half_view:
+            return self.bag.half_view
+        if (widest := labelled_view(one.boxes for one in labels)) == np.pi or not widest:
+            return np.pi
+        half_view = max(math.ceil(widest / ROUND - 0.02), 4) * ROUND - EDGE
+        self.notes.append(
+            f"No label lies more than {math.degrees(widest):.0f}° from straight ahead, so boxes count within "
+            f"{math.degrees(half_view):.0f}°. If more was labelled, give --view."
+        )
+        return half_view
+
+    def _frames(self, answers: Sequence[Answer]) -> Frames:
+        named = (name for name, pattern in self.scoring.contexts if self.bag.path.absolute().match(pattern))
+        stated, (found, contexts, *rest) = next(named, self.bag.context), zip(*answers, strict=True)
+        stamps_ns = np.array([one.stamp_ns for one in self.labels])
+        return Frames(
+            np.zeros(len(answers), int),
+            stamps_ns,
+            np.array([(one.time_ns - self.bag.start_ns) / 1e9 for one in found]),
+            np.isin(stamps_ns, list(self._answers)),
+            np.array([stated or (context and GUESSED + context) for context in contexts]),
+            *map(np.array, rest),
+        )
+
+    def _folded(self, found: Sequence[Stamped]) -> Boxes:
+        """With each name's score under the class that holds it, or else under unknown."""
+        strange = {name for one in found for name in one.names if self._class_of(name) == OTHER} - {UNKNOWN}
+        if strange:
+            self.notes.append(
+                f"Detections of these classes are no vehicles or people here: {', '.join(sorted(strange)[:20])}."
+            )
+        scores = _scores(found, self._class_of, len(self.classes))
+        return Boxes(np.concatenate([one.boxes for one in found]), scores, np.tile([1.0, 0, 1], (len(scores), 1)))
+
+    def _for_protocol(self) -> tuple[Objects, Objects]:
+        if not (protocol := PROTOCOLS.get(self.scoring.protocol)):
+            empty = Objects(np.zeros(0, int), np.zeros((0, 7)), *np.zeros((3, 0)))
+            return empty, empty
+        scores = _scores(self.found, protocol.kind_of, len(protocol.classes))
+        kinds, numbers = scores.argmax(1), _frames_of(self.found)
+        boxes, truth, label_numbers = (
+            self.boxes.boxes,
+            _as_one([one.labels() for one in self.labels]),
+            _frames_of(self.labels),
+        )
+        if self.bag.protocol == self.scoring.protocol:
+            names = np.split(
+                np.array([*protocol.classes, ""])[kinds], np.cumsum([len(one.boxes) for one in self.found])
+            )
+            seen = [
+                self.bag.benchmark_boxes(label.stamp_ns, Labels(tuple(own), one.boxes))
+                for label, one, own in zip(self.labels, self.found, names, strict=False)
+            ]
+            boxes, levels = map(np.concatenate, zip(*seen, strict=True))
+            labels, label_levels = zip(*(self.bag.benchmark_labels(one.stamp_ns) for one in self.labels), strict=True)
+            truth, label_numbers, truth_levels = _as_one(labels), _frames_of(labels), np.concatenate(label_levels)
+        else:
+            levels, truth_levels = (
+                NEVER_COUNTS * (np.abs(np.arctan2(own[:, 1], own[:, 0])) > self.half_view)
+                for own in (boxes, truth.boxes)
+            )
+        known = {name: protocol.kind_of(name) for name in set(truth.names)}
+        label_kinds = np.array([known[name] for name in truth.names], int)
+        return (
+            chosen(
+                Objects(numbers, boxes, kinds, scores.max(1), levels), (kinds < len(protocol.classes)) & scores.any(1)
+            ),
+            chosen(
+                Objects(label_numbers, truth.boxes, label_kinds, np.ones(len(label_kinds)), truth_levels),
+                label_kinds >= 0,
+            ),
+        )
+
+
+def _nothing(label: Stamped) -> Stamped:
+    return label._replace(names=(), scores=np.zeros((0, 0)), boxes=np.zeros((0, 7)))
+
+
+def _frames_of(frames: Sequence[Stamped | Labels]) -> NDArray:
+    return np.repeat(np.arange(len(frames)), [len(one.boxes) for one in frames])
+
+
+def _as_one(frames: Sequence[Labels]) -> Labels:
+    return Labels(tuple(name for one in frames for name in one.names), np.concatenate([one.boxes for one in frames]))
+
+
+def _scores(found: Sequence[Stamped], kind_of: Callable[[str], int], count: int) -> NDArray:
+    """(N, count + 1), summed by kind. The last column has those of no kind; `unknown` counts for nothing."""
+    columns = {name: np.eye(count + 1)[kind_of(name)] for name in {name for one in found for name in one.names}}
+    columns[UNKNOWN] = np.zeros(count + 1)
+    folds = {
+        names: np.reshape([columns[name] for name in names], (-1, count + 1)) for names in {one.names for one in found}
+    }
+    return np.concatenate([one.scores.clip(0) @ folds[one.names] for one in found])

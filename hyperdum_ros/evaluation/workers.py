@@ -1,0 +1,144 @@
+"""Independent tasks on this machine's cores or on a Ray cluster. One that fails, or kills its worker, fails alone."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, replace
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import cv2
+from tqdm import tqdm
+
+from hyperdum_ros.errors import EngineError, InputError
+from hyperdum_ros.settings import Settings, usable_cores
+
+Task = TypeVar("Task")
+Value = TypeVar("Value")
+ATTEMPTS = 2  # at a task whose worker dies
+DIED = "Its worker died twice, perhaps for want of memory."
+_in_worker = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 0  # of local processes; 0 for one to each core
+    ray: str | None = None  # a cluster's address
+
+    def shared(self, settings: Settings, tasks: int) -> Settings:
+        """Those for each of so many tasks: with a share of the cores, and paths that hold in any process."""
+        paths = {
+            key: str(Path(name).expanduser().absolute()) for key in ("model", "rig") if (name := getattr(settings, key))
+        }
+        share = 1 if self.ray else max(min(usable_cores() // self._processes(tasks), settings.cpu_threads), 1)
+        return replace(settings, threads=settings.threads or share, **paths)  # type: ignore[arg-type]
+
+    def map(self, work: Callable[[Task], Value], tasks: Sequence[Task], settings: Settings) -> list[Value | Failure]:
+        """In the order of the tasks. `settings` are those from `shared`."""
+        finished: Iterable[tuple[int, Value | Failure]]
+        if self.ray and tasks:
+            finished = _on_ray(self.ray, work, tasks, settings)
+        elif self._processes(len(tasks)) > 1:
+            finished = _on_cores(self._processes(len(tasks)), work, tasks, settings)
+        else:
+            return [_guarded(work, task) for task in tasks]
+        values = dict(tqdm(finished, total=len(tasks), unit="run", delay=0.3))
+        return [values[index] for index in range(len(tasks))]
+
+    def _processes(self, tasks: int) -> int:
+        return max(min(self.count or usable_cores(), tasks), 1)
+
+
+SERIAL = Workers(1)
+
+
+def progress(frames: Iterable[Any], name: str, count: int) -> tqdm:
+    return tqdm(frames, name, count, unit="frame", delay=0.3, mininterval=0.5, disable=_in_worker)
+
+
+def _guarded(work: Callable[[Task], Value], task: Task) -> Value | Failure:
+    try:
+        return work(task)
+    except (InputError, EngineError, OSError) as error:
+        return Failure(" ".join(str(error).split()))
+    except Exception as error:  # a fault of ours on one drive must not cost the others either
+        return Failure(f"{type(error).__name__}: {error}")
+
+
+def _as_worker(work: Callable[[Task], Value], task: Task, threads: int) -> Value | Failure:
+    global _in_worker
+    _in_worker = True
+    cv2.setNumThreads(threads)
+    return _guarded(work, task)
+
+
+def _on_cores(count: int, work: Callable, tasks: Sequence, settings: Settings) -> Iterator[tuple[int, Any]]:
+    """Each process is a pool of its own, since a death in a pool ends all its tasks."""
+    idle, (lifeline, ours) = SimpleQueue[ProcessPoolExecutor](), multiprocessing.Pipe(duplex=False)
+
+    def fresh() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _hold, (lifeline,))
+
+    def run(index: int) -> tuple[int, Any]:
+        pool = idle.get()
+        try:
+            for _ in range(ATTEMPTS * (not ours.closed)):
+                try:
+                    return index, pool.submit(_as_worker, work, tasks[index], settings.cpu_threads).result()
+                except BrokenProcessPool:
+                    if ours.closed:
+                        break
+                    pool = fresh()
+            return index, Failure(DIED)
+        finally:
+            idle.put(pool)
+
+    for _ in range(count):
+        idle.put(fresh())
+    with lifeline, ThreadPoolExecutor(count) as threads, ours:
+        yield from (future.result() for future in as_completed([threads.submit(run, i) for i in range(len(tasks))]))
+        for _ in range(count):
+            idle.get().shutdown()
+
+
+def _hold(lifeline: Any) -> None:
+    """A worker ends when the command lets go, however that ends. Ctrl-C is for the command."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=lambda: (lifeline.poll(None), os._exit(1)), daemon=True).start()
+
+
+def _on_ray(address: str, work: Callable, tasks: Sequence, settings: Settings) -> Iterator[tuple[int, Any]]:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, ignore_reinit_error=True)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {error}") from error
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = int(settings.engine != "onnxruntime" and any(node.get("GPU") for node in nodes))
+        cpus = min(settings.cpu_threads, max(node.get("CPU", 0) for node in nodes) or 1)
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=ATTEMPTS - 1)(_as_worker)
+        pending = {remote.remote(work, task, settings.cpu_threads): index for index, task in enumerate(tasks)}
+        while pending:
+            (ready,), _ = ray.wait(list(pending))
+            try:
+                value = ray.get(ready)
+            except ray.exceptions.RayError as error:
+                value = Failure(
+                    DIED if isinstance(error, ray.exceptions.WorkerCrashedError) else " ".join(str(error).split())
+                )
+            yield pending.pop(ready), value
+    finally:
+        ray.shutdown()

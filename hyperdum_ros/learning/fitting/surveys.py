@@ -1,0 +1,82 @@
+"""Many bags' surveys as one. Each is stored as it is finished, so that a rerun does only what is left."""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hyperdum_ros.data.drives import identity
+from hyperdum_ros.evaluation.job import key_of
+from hyperdum_ros.evaluation.scoring.verdicts import Verdicts
+from hyperdum_ros.evaluation.workers import Failure, Workers
+from hyperdum_ros.learning.fitting.survey import Sighting, Survey, Visit, survey
+
+PARTS = ("moment", "places", "patches", "returns", "light")
+
+
+@dataclass(frozen=True)
+class Stored:
+    visit: Visit
+    folder: Path
+    model_key: object  # tells the visit's model from others that stem from the same folder
+
+
+def surveyed(
+    paths: Sequence[Path], plan: Visit, folder: Path, model_key: object, workers: Workers
+) -> tuple[Survey, dict[Path, str]]:
+    """And why bags failed."""
+    settings = workers.shared(plan.settings, len(paths))
+    model = replace(plan.model, folder=plan.model.folder.absolute())
+    tasks = [Stored(replace(plan, path=p, settings=settings, model=model), folder.absolute(), model_key) for p in paths]
+    whole, failures = Survey(), {}
+    for path, part in zip(paths, workers.map(_resumed, tasks, settings), strict=True):
+        if isinstance(part, Failure):
+            failures[path] = part.reason
+        else:
+            whole.extend(part)
+    return whole, failures
+
+
+def _resumed(task: Stored) -> Survey:
+    visit = task.visit
+    drive = visit.path.resolve().name, identity(visit.path, as_it_lies=True)
+    key = key_of(visit.settings, drive, visit.span, visit.label_topic, visit.most, task.model_key)
+    if not (file := task.folder / f"{key}.npz").exists():
+        content = _packed(survey(visit))
+        task.folder.mkdir(parents=True, exist_ok=True)
+        file.with_suffix(".partial").write_bytes(content)
+        file.with_suffix(".partial").replace(file)
+    return _unpacked(file)
+
+
+def _packed(found: Survey) -> bytes:
+    arrays = {
+        f"{index}.{part}": np.array([getattr(one, part) for one in seen])
+        for index, seen in enumerate(found.sightings.values())
+        for part in PARTS
+        if getattr(seen[0], part) is not None
+    }
+    lengths = [len(table.hit) for table in found.verdicts]
+    arrays |= {
+        name: np.concatenate(parts) for name, *parts in zip(Verdicts._fields, *found.verdicts, strict=True) if parts
+    }
+    about = [found.moments, [*found.sightings], [*found.topics], lengths, [*found.seconds], found.doubted, found.notes]
+    np.savez(file := io.BytesIO(), about=json.dumps(about), **arrays)  # type: ignore[arg-type]
+    return file.getvalue()
+
+
+def _unpacked(file: Path) -> Survey:
+    with np.load(file) as stored:
+        arrays = dict(stored)
+    moments, keys, topics, lengths, seconds, doubted, notes = json.loads(str(arrays["about"]))
+    sightings = {
+        (gate, topic): [Sighting(*parts) for parts in zip(*(arrays.get(f"{i}.{p}", none) for p in PARTS), strict=True)]
+        for i, (gate, topic) in enumerate(keys)
+        for none in [[None] * len(arrays[f"{i}.moment"])]
+    }
+    columns = (np.split(arrays[name], np.cumsum(lengths)[:-1]) for name in Verdicts._fields if lengths)
+    verdicts = [Verdicts(*parts) for parts in zip(*columns, strict=True)]
+    return Survey([*map(tuple, moments)], sightings, {*topics}, verdicts, {*seconds}, doubted, notes)
