@@ -32,10 +32,12 @@ def to_quaternion(rotation: NDArray) -> tuple[float, ...]:
     return (*(vector * np.sinc(angle / (2 * np.pi)) / 2).tolist(), float(np.cos(angle / 2)))
 
 
-def yaw_of(quaternions: NDArray) -> NDArray:
-    """Of (N, 4) x, y, z and w, of any length."""
+def yaw_of(quaternions: NDArray, seen_from: NDArray | None = None) -> NDArray:
+    """Of (N, 4) x, y, z and w, of any length; in a frame that the rotation `seen_from` takes them into."""
     x, y, z, w = quaternions.T
-    return np.arctan2(2 * (w * z + x * y), w**2 + x**2 - y**2 - z**2)
+    ahead = np.stack([w**2 + x**2 - y**2 - z**2, 2 * (w * z + x * y), 2 * (x * z - w * y)])
+    ahead = ahead if seen_from is None else seen_from @ ahead
+    return np.arctan2(ahead[1], ahead[0])
 
 
 def from_polar(range_m: NDArray, azimuth: NDArray, elevation: NDArray) -> NDArray:

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hyperdum_ros.errors import InputError
@@ -24,7 +24,7 @@ def check_replaceable(out: Path, names: Collection[str], marker: str, signature:
 @contextmanager
 def staged(out: Path, replaced: Collection[str] = ()) -> Iterator[Path]:
     """A scratch folder whose entries move into `out` on success. Other entries of `out` stay, unless `replaced`."""
-    created = not out.exists()
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=out))
     try:
@@ -39,5 +39,6 @@ def staged(out: Path, replaced: Collection[str] = ()) -> Iterator[Path]:
             os.replace(entry, out / entry.name)
     finally:
         shutil.rmtree(scratch)
-        if created and not any(out.iterdir()):
-            out.rmdir()
+        with suppress(OSError):  # unless it holds something by now
+            for folder in created:
+                folder.rmdir()

@@ -32,7 +32,6 @@ print(json.dumps({"seconds": time.perf_counter() - start, "mean": metrics.mean_a
 AIMOTIVE = """
 import json, sys
 import numpy as np
-np.bool = bool
 from utils.eval import MAPCalculator
 labels, found = json.load(sys.stdin)
 column = lambda frame, index: np.array([row[index] for row in frame])

@@ -10,7 +10,7 @@ from hyperdum_ros.sensors.intake import Intake
 from hyperdum_ros.sensors.radars import Sign, sign_of
 from hyperdum_ros.sensors.rig import CLOUDS, TF, find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
-from hyperdum_ros.sensors.sync import Moment
+from hyperdum_ros.sensors.sync import Moment, Synchroniser
 from hyperdum_ros.sensors.transforms import MissingTransformError
 from hyperdum_ros.settings import Settings
 
@@ -41,18 +41,20 @@ class Recording:
         self.bag, self.rig = bag, find_rig(bag.types, settings, rig_file.cameras, signs)
         self.intake = Intake(self.rig, rig_file, settings, min_image_width, self._note)
         self.expected_frames = -(-bag.counts[self.rig.sensors[0]] * length_ns // bag.duration_ns)
+        self._calibrated = False
         self._skipped: Counter[str] = Counter()
         self._first_problem: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[Moment]:
-        for record in self.calibration():
-            self.intake.push(*record)
-        yield from self.between(self.start_ns, self.stop_ns)
+        return self.between(self.start_ns, self.stop_ns)
 
     def between(self, start_ns: int, stop_ns: int) -> Iterator[Moment]:
-        """The moments that arrive in that time, with the calibration that the intake has."""
+        """The moments that arrive in that time. Later calls should ask for later times."""
 
         def moments() -> Iterator[Moment]:
+            for record in () if self._calibrated else self.calibration():
+                self.intake.push(*record)
+            self._calibrated, self.intake.sync = True, Synchroniser(self.rig.sensors, self.rig.radars)
             for record in self.bag.messages(self.rig.topics, self._note, start_ns - MARGIN_NS, stop_ns + MARGIN_NS):
                 yield from self.intake.push(*record)
             yield from self.intake.sync.flush()

@@ -12,7 +12,7 @@ from hyperdum_ros.data.bag import WHOLE, Span
 from hyperdum_ros.data.drives import RESULT, identity
 from hyperdum_ros.evaluation.injection import Injection
 from hyperdum_ros.evaluation.scoring.examiner import Scoring
-from hyperdum_ros.runtime.model import open_model
+from hyperdum_ros.runtime.model import digest_of, model_folder
 from hyperdum_ros.settings import Settings
 
 SUMMARY = RESULT
@@ -45,7 +45,7 @@ class Job:
 
 def key_of(settings: Settings, *more: object) -> str:
     rig = Path(settings.rig).expanduser()
-    files = open_model(settings.model).digest(), rig.read_bytes() if rig.is_file() else b"", _source_digest()
+    files = digest_of(model_folder(settings.model)), rig.read_bytes() if rig.is_file() else b"", _source_digest()
     return hashlib.sha256(repr((replace(settings, threads=0, model="", rig=""), files, more)).encode()).hexdigest()[:16]
 
 

@@ -12,7 +12,7 @@ from hyperdum_ros.evaluation.job import Job
 from hyperdum_ros.evaluation.workers import progress
 from hyperdum_ros.frame import Frame, Result
 from hyperdum_ros.pipeline import Pipeline
-from hyperdum_ros.runtime.model import open_model
+from hyperdum_ros.runtime.model import digest_of, model_folder
 from hyperdum_ros.settings import Settings
 
 
@@ -31,7 +31,7 @@ def _pipeline(settings: Settings, digest: str) -> Pipeline:
 
 class Run:
     def __init__(self, bag: Bag, job: Job) -> None:
-        self.pipeline = _pipeline(job.settings, open_model(job.settings.model).digest())
+        self.pipeline = _pipeline(job.settings, digest_of(model_folder(job.settings.model)))
         self.layout = self.pipeline.model.card.layout
         self.recording = Recording(bag, self.pipeline.settings, self.layout.strip_width, job.span)
         self._injector = Injector(job.faults, self.recording.rig)

@@ -80,7 +80,7 @@ class Profile:
         """What the gate reads: (C, KNOTS, L) cosines of each knot with each channel prototype, (P, L, d) unit patch
         prototypes, and the levels.
         """
-        dots = self.channel_sums @ gram
+        dots = self.channel_sums.astype(float) @ gram  # in float32, the last digits depend on the number of threads
         lengths = np.sqrt(np.maximum((dots * self.channel_sums).sum(-1, keepdims=True) * np.diag(gram), 1e-12))
         table, prototypes = (dots / lengths).transpose(1, 2, 0), self.unit_patches.transpose(1, 0, 2)
         return np.ascontiguousarray(table, np.float32), np.ascontiguousarray(prototypes, np.float32), self.levels

@@ -38,7 +38,7 @@ def detection_array(head: Any, detections: Sequence[Detection]) -> Packed:
         data += bytes(-len(data) % 4) + header + COUNT.pack(len(box.scores))
         for name, score in box.scores.items():
             data += _text(name, len(data) % 8) + SCORE.pack(score) + placed
-        data += place + SIZE.pack(*box.size) + _text(str(index), None)
+        data += bytes((4 - len(data)) % 8) + place + SIZE.pack(*box.size) + _text(str(index), None)
     return Packed(DETECTIONS, bytes(data))
 
 

@@ -37,7 +37,7 @@ class Model:
         return (self.folder / f"{step.name}.onnx").read_bytes()
 
     def digest(self, names: Sequence[str] = STORED) -> str:
-        return hashlib.sha256(b"".join((self.folder / name).read_bytes() for name in names)).hexdigest()
+        return digest_of(self.folder, names)
 
     def gate_inputs(self, step: Step) -> tuple[NDArray, NDArray, NDArray]:
         return self.profiles[step.name].gate_inputs(self.grams[step.name])
@@ -91,7 +91,18 @@ def _gather(kind: Any, arrays: dict[str, NDArray], prefix: str = "", **given: An
 
 def open_model(name: str = "") -> Model:
     """The model in a folder, or with no name the shipped one."""
-    return load_model(Path(name).expanduser() if name else shared_folder() / "models" / "default")
+    return load_model(model_folder(name))
+
+
+def model_folder(name: str) -> Path:
+    return Path(name).expanduser() if name else shared_folder() / "models" / "default"
+
+
+def digest_of(folder: Path, names: Sequence[str] = STORED) -> str:
+    """A file that is absent counts as empty: loading the model will say so."""
+    return hashlib.sha256(
+        b"".join(file.read_bytes() for name in names if (file := folder / name).is_file())
+    ).hexdigest()
 
 
 def shared_folder() -> Path:

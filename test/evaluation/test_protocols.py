@@ -4,6 +4,14 @@ import benchmark_cases as cases
 import pytest
 from support import evaluate
 
+KITTI = {
+    "car": [26.716, 33.759, 42.056, 32.643, 38.043, 47.971],
+    "pedestrian": [18.25, 39.074, 42.393, 22.603, 43.797, 47.617],
+    "cyclist": [9.097, 43.521, 47.095, 12.125, 47.256, 51.082],
+}
+NUSCENES = {"mean": 36.8693, "car": 35.8309, "pedestrian": 29.9393, "bicycle": 31.8226, "barrier": 35.9766}
+AIMOTIVE = [57.2862, 57.4979]
+
 
 def test_kitti_r40_is_the_devkits(tmp_path):
     bag = cases.kitti_case(tmp_path)

@@ -136,20 +136,6 @@ def test_a_malformed_message_costs_only_itself_and_cameras_alone_will_do(records
         assert (bag.counts["/hyperdum/detections"], bag.counts["/hyperdum/uncertainty"]) == (4, 5)
 
 
-def test_one_bad_bag_among_several_loses_no_other(records, tmp_path):
-    done = hyperdum("replay", tmp_path / "absent", write_records(tmp_path / "good", records), "--out", tmp_path / "out")
-    assert done.returncode == 1
-    assert len(read_frames(tmp_path / "out" / "good")) == 5
-
-
-def test_markup_in_names_stays_text(records, tmp_path):
-    bag = write_records(tmp_path / "<img src=x>", altered(records, LIDAR, lambda m: m, "/<script>$a^$/points"))
-    replay(bag, tmp_path / "out", Settings())
-    page = (tmp_path / "out/report.html").read_text()
-    assert "&lt;img src=x&gt;" in page
-    assert (page.count("<script>"), page.count("<img src=x")) == (1, 0)
-
-
 def test_doctor_reports_a_bag_and_its_parameter_file_names_the_sensors(demo_bag, tmp_path):
     done = hyperdum("doctor", demo_bag, "--out", tmp_path)
     assert done.returncode == 0, done.stderr

@@ -13,7 +13,7 @@ from hyperdum_ros.data.datasets.dataset import BASE, Dataset, read_json, read_li
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import NEVER_COUNTS, Camera, Labels
 from hyperdum_ros.messages.calibration import transforms
-from hyperdum_ros.rotations import from_quaternion, rigid
+from hyperdum_ros.rotations import from_quaternion, rigid, yaw_of
 from hyperdum_ros.sensors.rig import TF, TF_MESSAGE
 
 TABLES = ("scene", "sample", "sample_data", "sample_annotation", "instance", "category", "calibrated_sensor", "sensor")
@@ -61,6 +61,7 @@ class NuScenes(Dataset):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._mounts: dict[str, Any] = {}
         with reading(path.parent):
             scenes = _scenes(path.parent.resolve())
             if path.name not in scenes:
@@ -75,9 +76,9 @@ class NuScenes(Dataset):
     def _add_sample(self, time_ns: int, data: dict[str, Any]) -> None:
         tables, root = self.path.parent, self.path.absolute().parents[1]
         data = {channel: row for channel, row in data.items() if (root / row["filename"]).parent.is_dir()}
-        self._add_mounts(
-            time_ns, tables, lambda: {channel.lower(): _pose(row["mount"]) for channel, row in data.items()}
-        )
+        if (mounts := {channel.lower(): row["mount"] for channel, row in data.items()}) != self._mounts:
+            self._add_mounts(time_ns, tables, lambda: {name: _pose(mount) for name, mount in mounts.items()})
+            self._mounts = mounts
         for stamp_ns, ego in sorted({row["timestamp"] * 1000: row["ego"] for row in data.values()}.items()):
             self._add(time_ns, TF, TF_MESSAGE, tables, partial(transforms, stamp_ns, "map", {BASE: _pose(ego)}))
         for channel, row in sorted(data.items(), key=lambda entry: entry[0] == LIDAR):
@@ -111,20 +112,20 @@ class NuScenes(Dataset):
         ego = self._ego(stamp_ns)
         from_map = np.linalg.inv(ego if turned else rigid(np.eye(3), ego[:3, 3]))
         with reading(self.path.parent / "sample_annotation.json"):
-            placed = [(from_map @ _pose(row), row["size"]) for row in rows]
-            boxes = [
-                [*p[:3, 3], length, width, height, np.arctan2(p[1, 0], p[0, 0])]
-                for p, (width, length, height) in placed
-            ]
-        return np.reshape(boxes, (-1, 7))
+            values = np.array([[*row["translation"], *row["size"], *row["rotation"]] for row in rows], float)
+        values, rotation = values.reshape(-1, 10), from_map[:3, :3]
+        centres, yaw = values[:, :3] @ rotation.T + from_map[:3, 3], yaw_of(values[:, [7, 8, 9, 6]], rotation)
+        return np.column_stack([centres, values[:, [4, 3, 5]], yaw])  # its sizes begin with the width
 
     def _in_rack(self, stamp_ns: int, labels: Labels) -> NDArray:
         """Cycles that stand in a rack are not scored."""
-        inside, centres = np.zeros(len(labels.names), bool), labels.boxes[:, :3] + self._ego(stamp_ns)[:3, 3]
-        for rack in (row for row in self._samples[stamp_ns]["boxes"] if row["category"] == RACK):
+        sample, inside = self._samples[stamp_ns], np.zeros(len(labels.names), bool)
+        centres = labels.boxes[:, :3] + sample["data"][LIDAR]["ego"]["translation"]
+        for rack in (row for row in sample["boxes"] if row["category"] == RACK):
             pose, (width, length, height) = _pose(rack), rack["size"]
             inside |= (2 * np.abs((centres - pose[:3, 3]) @ pose[:3, :3]) <= [length, width, height]).all(1)
-        return inside & np.isin(labels.names, ("bicycle", "motorcycle"))
+        inside[inside] = [labels.names[i] in ("bicycle", "motorcycle") for i in np.flatnonzero(inside)]
+        return inside
 
 
 def _is_seen(row: dict[str, Any]) -> bool:

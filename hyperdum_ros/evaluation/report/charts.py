@@ -97,7 +97,7 @@ def curves(outcome: Outcome) -> str:
     reliability.set(xlabel="score", ylabel="share of the boxes that are hits")
     corners: Any = {groups: "lower left", classes: "upper right", reliability: "upper left"}
     for axes, title in zip(figure.axes, ("Precision and recall", "By class", "Reliability"), strict=True):
-        axes.set(xlim=(0, 1.01), ylim=(0, 1.02), title=title)
+        axes.set(xlim=(0, 1.01), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], title=title)
         if axes.get_legend_handles_labels()[0]:
             axes.legend(loc=corners[axes])
     return _svg(figure)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.data.bag import Bag, Span
+from hyperdum_ros.data.bag import Bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.injection import Injector
@@ -29,7 +30,7 @@ from hyperdum_ros.messages.palette import SHOWN_SCORE
 
 SHOWN = 6  # of each kind
 SAME_S, SAME_M, FASTEST_MPS = 2.0, 2.0, 60.0  # two within these may be one object, seen again
-AROUND_M, IMAGE_WIDTH, SEARCH_S = 7.0, 1000, 0.3
+AROUND_M, IMAGE_WIDTH, SEARCH_NS = 7.0, 1000, 300_000_000
 Mistake = dict[str, Any]
 
 
@@ -54,9 +55,15 @@ def worst_mistakes(examiner: Examiner, outcome: Outcome, bag: Bag, job: Job) -> 
                 )
             mistake: Mistake = {"kind": kind, "rank": float(rank[i]), "what": what, "range_m": float(table.range_m[i])}
             mistake |= {"time_s": float(frames.time_s[number]), "trouble": str(frames.trouble[number])}
-            frame = _frame_at(bag, job, mistake["time_s"], int(frames.stamp_ns[number]))
-            mistakes.append(mistake | _pictures(examiner, number, boxes[row], frame))
-    return mistakes
+            mistakes.append((mistake, number, boxes[row]))
+    recording = None
+    with suppress(InputError):  # a bag may hold boxes and no sensor
+        recording = Recording(bag, job.settings, IMAGE_WIDTH, job.span)
+    for number, own in groupby(sorted(mistakes, key=lambda entry: entry[1]), lambda entry: entry[1]):
+        frame = recording and _frame_at(recording, job, frames.time_s[number], frames.stamp_ns[number])
+        for mistake, _, box in own:
+            mistake |= _pictures(examiner, number, box, frame)
+    return [mistake for mistake, *_ in mistakes]
 
 
 def worst_of(mistakes: Iterable[Mistake]) -> list[Mistake]:
@@ -74,11 +81,10 @@ def _distinct(rank: NDArray, times_s: NDArray, places: NDArray) -> Iterator[int]
             left &= (gap_s >= SAME_S) | (gap_m > SAME_M + FASTEST_MPS * gap_s)
 
 
-def _frame_at(bag: Bag, job: Job, time_s: float, stamp_ns: int) -> Frame | None:
-    """None for a bag that holds boxes and no sensor."""
+def _frame_at(recording: Recording, job: Job, time_s: float, stamp_ns: int) -> Frame | None:
+    time_ns = recording.bag.start_ns + round(time_s * 1e9)
     with suppress(InputError):
-        recording = Recording(bag, job.settings, IMAGE_WIDTH, Span(max(time_s - SEARCH_S, 0), 2 * SEARCH_S))
-        for moment in recording:
+        for moment in recording.between(time_ns - SEARCH_NS, time_ns + SEARCH_NS):
             if abs(moment.stamp_ns - stamp_ns) <= SAME_FRAME_NS:
                 return Injector(job.faults, recording.rig)(recording.intake.decode(moment), time_s)
     return None

@@ -66,7 +66,7 @@ class Examiner:
         self._stamps, self._answers = [one.stamp_ns for one in self._labels], dict[int, Answer]()
         start_ns, stop_ns = span.within(bag)
         self._surely_ns = start_ns + MARGIN_NS * bool(span.start_s), stop_ns - MARGIN_NS
-        names = {name for one in self._labels for name in one.names}
+        names = _names(self._labels)
         if names and all(self._class_of(name) == OTHER for name in names):
             raise InputError(
                 f"No label of {self.topic} in {bag.path} has a known class: {', '.join(sorted(names)[:20])}. "
@@ -155,7 +155,7 @@ class Examiner:
 
     def _folded(self, found: Sequence[Stamped]) -> Boxes:
         """With each name's score under the class that holds it, or else under unknown."""
-        strange = {name for one in found for name in one.names if self._class_of(name) == OTHER} - {UNKNOWN}
+        strange = {name for name in _names(found) - {UNKNOWN} if self._class_of(name) == OTHER}
         if strange:
             self.notes.append(
                 f"Detections of these classes are no vehicles or people here: {', '.join(sorted(strange)[:20])}."
@@ -203,6 +203,10 @@ class Examiner:
         )
 
 
+def _names(frames: Iterable[Stamped]) -> set[str]:
+    return {name for one in frames for name in one.names}
+
+
 def _nothing(label: Stamped) -> Stamped:
     return label._replace(names=(), scores=np.zeros((0, 0)), boxes=np.zeros((0, 7)))
 
@@ -217,7 +221,7 @@ def _as_one(frames: Sequence[Labels]) -> Labels:
 
 def _scores(found: Sequence[Stamped], kind_of: Callable[[str], int], count: int) -> NDArray:
     """(N, count + 1), summed by kind. The last column has those of no kind; `unknown` counts for nothing."""
-    columns = {name: np.eye(count + 1)[kind_of(name)] for name in {name for one in found for name in one.names}}
+    columns = {name: np.eye(count + 1)[kind_of(name)] for name in _names(found)}
     columns[UNKNOWN] = np.zeros(count + 1)
     folds = {
         names: np.reshape([columns[name] for name in names], (-1, count + 1)) for names in {one.names for one in found}

@@ -64,5 +64,5 @@ def resampled(places: NDArray, seed: int) -> NDArray:
 
 def interval(values: NDArray) -> tuple[float, float, float]:
     """The measured value, and its 95% interval, from values in the order of `draws`."""
-    low, high = np.nanquantile(values[1:], [0.025, 0.975]) if np.isfinite(values[0]) else (np.nan, np.nan)
+    low, high = np.nanquantile(values[1:], [0.025, 0.975]) if np.isfinite(values[1:]).any() else (np.nan, np.nan)
     return float(values[0]), float(low), float(high)

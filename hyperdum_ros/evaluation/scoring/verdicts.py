@@ -89,7 +89,7 @@ def judge(
         ((own.argmax(1), own.max(1)), kinds) if by_class else (group_scores(found.scores, classes), people)
     )
     rows = np.flatnonzero(score > 0)
-    rows = rows[np.argsort(-score[rows], kind="stable")]
+    rows = rows[np.lexsort((-score[rows], box_frames[rows]))]
     boxes, group, score, frame = found.boxes[rows], group[rows], score[rows], box_frames[rows]
     keys = frame * (len(classes) + 2) + group, label_frames * (len(classes) + 2) + wanted
     strict, loose = (match(boxes, labels.boxes, people, loosely, keys) for loosely in (False, True))
