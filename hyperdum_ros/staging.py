@@ -30,15 +30,24 @@ def staged(out: Path, replaced: Collection[str] = ()) -> Iterator[Path]:
     try:
         (scratch / "new").mkdir()
         yield scratch / "new"
-        for name in replaced:
-            if (out / name).exists() and not (scratch / "new" / name).exists():
-                (out / name).rename(scratch / f"old-{name}")
-        for entry in sorted((scratch / "new").iterdir()):
-            if (out / entry.name).is_dir():
-                (out / entry.name).rename(scratch / f"old-{entry.name}")
-            os.replace(entry, out / entry.name)
+        _swap(scratch, out, replaced)
     finally:
         shutil.rmtree(scratch)
         with suppress(OSError):  # unless it holds something by now
             for folder in created:
                 folder.rmdir()
+
+
+def _swap(scratch: Path, out: Path, replaced: Collection[str]) -> None:
+    """If that is interrupted, all goes back."""
+    new = sorted(entry.name for entry in (scratch / "new").iterdir())
+    moves = [(out / name, scratch / f"old-{name}") for name in {*replaced, *new} if os.path.lexists(out / name)]
+    moves += [(scratch / "new" / name, out / name) for name in new]
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if os.path.lexists(target) and not os.path.lexists(source):
+                target.rename(source)
+        raise

@@ -36,7 +36,8 @@ from utils.eval import MAPCalculator
 labels, found = json.load(sys.stdin)
 column = lambda frame, index: np.array([row[index] for row in frame])
 scorer = MAPCalculator()
-scorer.update([(column(f, 2), column(f, 0)) for f in labels], [[column(f, i) for i in (2, 1, 0)] for f in found], range(len(found)))
+truth, boxes = [(column(f, 2), column(f, 0)) for f in labels], [[column(f, i) for i in (2, 1, 0)] for f in found]
+scorer.update(truth, boxes, range(len(found)))
 result = scorer.compute_bev(iou_thr=0.3, x_range=204.8)
 print(100 * result["ap_auc"], 100 * result["ap_interp"])
 """

@@ -15,14 +15,22 @@ from hyperdum_ros.messages.basics import header
 from hyperdum_ros.messages.detections import detection_array
 
 KITTI_SIZES = {  # height, width, length
-    **{"Car": (1.5, 1.7, 4), "Van": (2, 1.9, 5), "Truck": (3, 2.5, 9)},
-    **{"Pedestrian": (1.7, 0.7, 0.8), "Person_sitting": (1.2, 0.7, 0.8), "Cyclist": (1.7, 0.7, 1.8)},
+    "Car": (1.5, 1.7, 4),
+    "Van": (2, 1.9, 5),
+    "Truck": (3, 2.5, 9),
+    "Pedestrian": (1.7, 0.7, 0.8),
+    "Person_sitting": (1.2, 0.7, 0.8),
+    "Cyclist": (1.7, 0.7, 1.8),
 }
 NUSCENES_CLASSES = {
     **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "bicycle", "motorcycle")},
-    **{"vehicle.bus.rigid": "bus", "vehicle.construction": "construction_vehicle", "vehicle.emergency.police": "car"},
-    **{"human.pedestrian.adult": "pedestrian", "human.pedestrian.stroller": "pedestrian"},
-    **{"movable_object.barrier": "barrier", "movable_object.trafficcone": "traffic_cone"},
+    "vehicle.bus.rigid": "bus",
+    "vehicle.construction": "construction_vehicle",
+    "vehicle.emergency.police": "car",
+    "human.pedestrian.adult": "pedestrian",
+    "human.pedestrian.stroller": "pedestrian",
+    "movable_object.barrier": "barrier",
+    "movable_object.trafficcone": "traffic_cone",
 }
 
 

@@ -19,8 +19,8 @@ def bench(
         typer.Argument(metavar="[BAG]...", help="To time whole frames on. The simulated drive if none."),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each contender gets.")] = 20,
-    memory_frames: Annotated[
-        int, typer.Option(min=0, help="Also watch memory over so many frames of the last bag.")
+    long_frames: Annotated[
+        int, typer.Option(min=0, help="Also replay each bag repeated to so many frames, for time and memory.")
     ] = 0,
 ) -> None:
     """Time the gate and the pipeline beside their peers, and print a Markdown table."""
@@ -32,11 +32,11 @@ def bench(
             bags = [Path(folder) / "simulated-drive"]
             write_demo_bag(bags[0], frames=20)
         print(f"{settings.cpu_threads} CPU threads. Medians of {rounds} interleaved rounds.\n\n{HEADER}")
-        for row in _rows(settings, bags, rounds, memory_frames):
+        for row in _rows(settings, bags, rounds, long_frames):
             print(row, flush=True)
 
 
-def _rows(settings: Settings, bags: list[Path], rounds: int, memory_frames: int) -> Iterator[object]:
+def _rows(settings: Settings, bags: list[Path], rounds: int, long_frames: int) -> Iterator[object]:
     import torch
 
     from hyperdum_ros.evaluation.bench import frames_on_cpu, gate_on_cpu, on_gpu, processes
@@ -49,8 +49,8 @@ def _rows(settings: Settings, bags: list[Path], rounds: int, memory_frames: int)
     yield from gate_on_cpu.dimension_rows(settings.cpu_threads, rounds)
     yield from frames_on_cpu.growth_rows(settings, rounds)
     yield processes.start_row(bags[0], settings)
-    if memory_frames:
-        yield processes.memory_row(bags[-1], settings, memory_frames)
+    for bag in bags if long_frames else ():
+        yield from processes.long_rows(bag, settings, long_frames)
     if torch.cuda.is_available():
         yield from on_gpu.kernel_rows(rounds)
         yield from on_gpu.frame_rows(open_model(settings.model), rounds)

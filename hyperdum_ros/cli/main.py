@@ -21,7 +21,6 @@ EXTRAS = {
     "onnx": "train",
     "huggingface_hub": "train",
     "torchhd": "bench",
-    "psutil": "bench",
     "ray": "fleet",
 }
 

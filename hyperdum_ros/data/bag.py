@@ -15,7 +15,8 @@ from hyperdum_ros.frame import Labels
 from hyperdum_ros.messages.boxes import BOX_KINDS, Stamped
 from hyperdum_ros.messages.typestore import DETECTIONS
 from hyperdum_ros.sensors.intake import OnError
-from hyperdum_ros.sensors.rig import TF, TF_STATIC
+from hyperdum_ros.sensors.rig import TF, TF_STATIC, find_transforms
+from hyperdum_ros.sensors.streams import stamp_ns
 from hyperdum_ros.sensors.transforms import MissingTransformError, TransformTree
 
 LABELS = "/labels"
@@ -37,7 +38,7 @@ class Span:
     def within(self, bag: "Bag") -> tuple[int, int]:
         """The times of recording at which it starts and stops."""
         start_ns = bag.start_ns + round(self.start_s * 1e9)
-        return start_ns, start_ns + round(min(self.duration_s, 1e9) * 1e9)
+        return start_ns, start_ns + round(self.duration_s * 1e9) if self.duration_s < 1e9 else END_NS
 
 
 WHOLE = Span()
@@ -62,7 +63,12 @@ class Bag(ABC):
     @classmethod
     @abstractmethod
     def files(cls, path: Path) -> list[Path]:
-        """Enough of a drive's files to tell it from another."""
+        """Enough of a drive's files to tell it from another, and the folders that hold the rest."""
+
+    @classmethod
+    def opening_bytes(cls, path: Path) -> int:
+        """The memory that a process needs to open it, where that is much."""
+        return 0
 
     @abstractmethod
     def __init__(self, path: Path) -> None: ...
@@ -95,7 +101,11 @@ class Bag(ABC):
 
     def box_topic(self, named: str | None, role: str, but: str | None = None) -> str:
         """The named one, or else /labels for labels, or else the only one that there is."""
-        topics = [topic for topic, kind in self.types.items() if kind in BOX_KINDS and topic != but]
+        topics = [
+            topic
+            for topic, kind in self.types.items()
+            if kind in BOX_KINDS and topic.lstrip("/") != (but or "").lstrip("/")
+        ]
         named = named and (named if named in topics else "/" + named.lstrip("/"))
         likely = [topic for topic in topics if self.types[topic] == DETECTIONS and topic != LABELS] or topics
         wanted = [named] if named else [LABELS] if role == "labels" and LABELS in topics else likely
@@ -122,25 +132,26 @@ class Bag(ABC):
         for found in messages:
             if found.frame_id != frame_id and len(found.boxes):
                 tree = tree or TransformTree()
-                advance = advance or self._transforms_into(tree)
-                advance(found.time_ns)
+                advance = advance or self._transforms_into(tree, what)
+                advance(found.stamp_ns)
                 try:
                     found = found.moved(tree.lookup(frame_id, found.frame_id, found.stamp_ns), frame_id)
                 except MissingTransformError as error:
                     raise InputError(f"{what} in {self.path}: {error}.") from error
             yield found
 
-    def _transforms_into(self, tree: TransformTree) -> Callable[[int], None]:
-        """Gives a function that adds those up to a time, and one more to interpolate towards."""
-        for _, message, _ in self.messages([topic for topic in self.types if topic.endswith(TF_STATIC)]):
+    def _transforms_into(self, tree: TransformTree, topic: str) -> Callable[[int], None]:
+        """Gives a function that adds those up to a stamp, and a few more to interpolate towards."""
+        topics = find_transforms(self.types, topic)
+        for _, message, _ in self.messages([topic for topic in topics if topic.endswith(TF_STATIC)]):
             tree.add(message)
-        moving, reached_ns = self.messages([topic for topic in self.types if topic.endswith(TF)]), 0
+        moving, reached_ns = self.messages([topic for topic in topics if topic.endswith(TF)]), 0
 
-        def advance(time_ns: int) -> None:
+        def advance(until_ns: int) -> None:
             nonlocal reached_ns
-            while reached_ns < time_ns + 10**8 and (record := next(moving, None)):
+            while reached_ns < until_ns + 3 * 10**8 and (record := next(moving, None)):
                 tree.add(record[1], static=False)
-                reached_ns = record[2]
+                reached_ns = min(map(stamp_ns, record[1].transforms), default=0)
 
         return advance
 

@@ -1,6 +1,7 @@
 """From the paths that a user gives to drives."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,9 +14,9 @@ from hyperdum_ros.data.ros_bag import RosBag
 from hyperdum_ros.errors import InputError
 
 KINDS: tuple[type[Bag], ...] = (RosBag, Kitti, NuScenes, AiMotive)
-MAX_DEPTH = 4  # of the folders under a given one, in which drives are looked for
+MAX_DEPTH = 8  # of the folders under a given one, in which drives are looked for
 SAMPLE_BYTES = 4096
-RESULT = "summary.json"  # a folder with this holds results, whose bags are no drives
+RESULT = "summary.json"  # of a folder of results, whose bags are no drives
 
 
 def find_drives(paths: Iterable[Path]) -> list[Path]:
@@ -27,8 +28,17 @@ def find_drives(paths: Iterable[Path]) -> list[Path]:
 def _within(path: Path, depth: int) -> list[Path]:
     if drives := next(filter(None, (kind.drives(path) for kind in KINDS)), None):
         return drives
-    entries = sorted(path.glob("[!.]*")) if depth else []
-    return [drive for entry in entries if not (entry / RESULT).exists() for drive in _within(entry, depth - 1)]
+    entries = [
+        entry for entry in sorted(path.glob("[!.]*")) if depth and os.access(entry, os.R_OK | os.X_OK * entry.is_dir())
+    ]
+    return [drive for entry in entries if not _holds_results(entry) for drive in _within(entry, depth - 1)]
+
+
+def _holds_results(folder: Path) -> bool:
+    if not (folder / RESULT).is_file():
+        return False
+    with (folder / RESULT).open("rb") as file:
+        return b'"hyperdum_' in file.read(100)
 
 
 def kind_of(path: Path) -> type[Bag] | None:
@@ -69,10 +79,11 @@ def identity(path: Path, as_it_lies: bool = False) -> str:
     kind, drive = _known(path)
     key = hashlib.sha256(b"" if drive.exists() else drive.name.encode())
     for file in kind.files(drive):
-        with file.open("rb") as stream:
-            size = stream.seek(0, 2)
-            key.update(repr((size, as_it_lies and file.stat().st_mtime_ns)).encode())
-            for place in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
-                stream.seek(place)
-                key.update(stream.read(SAMPLE_BYTES))
+        key.update(repr(as_it_lies and file.stat().st_mtime_ns).encode())
+        if file.is_file():
+            with file.open("rb") as stream:
+                key.update(b"%d" % (size := stream.seek(0, 2)))
+                for place in (0, size // 2, max(size - SAMPLE_BYTES, 0)):
+                    stream.seek(place)
+                    key.update(stream.read(SAMPLE_BYTES))
     return key.hexdigest()[:16]

@@ -1,7 +1,7 @@
 """ROS 2 and ROS 1 bags: folders, split or compressed, and bare files."""
 
+import errno
 import heapq
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -18,6 +18,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from hyperdum_ros.data.bag import END_NS, Bag, Record
+from hyperdum_ros.data.bag_files import METADATA, absent_from, files_in, first_of_split, is_bag_folder, name_of
 from hyperdum_ros.data.storage.blocks import Channel, Data, Storage
 from hyperdum_ros.data.storage.mcap import Mcap
 from hyperdum_ros.data.storage.ros1 import Ros1
@@ -27,11 +28,9 @@ from hyperdum_ros.messages.boxes import Stamped, from_message, from_wire, has_us
 from hyperdum_ros.messages.typestore import typestore
 from hyperdum_ros.sensors.intake import OnError
 from hyperdum_ros.sensors.rig import CAMERA_INFO, TF_STATIC
-from hyperdum_ros.yaml_files import read_yaml
 
-METADATA = "metadata.yaml"
 FORMATS: dict[str, Callable[[Path], Storage]] = {"mcap": Mcap, "db3": Sqlite, "bag": Ros1}
-FILE = re.compile(r"(?P<stem>[^.].*?)(_(?P<number>\d+))?\.(?P<format>mcap|db3|bag)(\.active|(?P<packed>\.zstd?))?")
+YEAR_NS = 365 * 86_400 * 10**9
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
 
 
@@ -39,43 +38,37 @@ class RosBag(Bag):
     @classmethod
     def drives(cls, path: Path) -> list[Path]:
         if path.is_file():
-            return [path.parent] if path.name == METADATA else [path] * bool(FILE.fullmatch(path.name))
-        matches = [match for entry in cls._entries(path) if (match := FILE.fullmatch(entry.name))]
-        # A recorder that died wrote no metadata.yaml, and numbered its files from 0.
-        split = len({match["stem"] for match in matches}) == 1 and any(match["number"] == "0" for match in matches)
-        alone = len(matches) == 1 and not any(entry.is_dir() for entry in path.iterdir())
-        return [path] * bool(matches and ((path / METADATA).exists() or split or alone))
+            return [path.parent] if path.name == METADATA else [path] * bool(name_of(path))
+        return [path] * is_bag_folder(path)
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
-        if path.is_file():
-            return [path]
-        found, listed = cls._entries(path), _listed(path)
-        return [file for file in found if file.name in listed] or found
-
-    @staticmethod
-    def _entries(folder: Path) -> list[Path]:
-        """A file that was being compressed when the power went is there in both forms."""
-        files = [file for file in sorted(folder.glob("*")) if FILE.fullmatch(file.name) and file.is_file()]
-        return [file for file in files if not (file.suffix.startswith(".zst") and file.with_suffix("").exists())]
+        return [path] if path.is_file() else files_in(path)
 
     def __init__(self, path: Path) -> None:
         self.path, self._scratch, self._notes = path, ExitStack(), list[str]()
-        files = self.files(path)
-        parts = {file.name: part for file in files if (part := self._open(file)) and part.blocks}
+        parts = {file.name: part for file in self.files(path) if (part := self._open(file)) and part.blocks}
         if not parts:
             self.close()
             raise InputError(f"{path} is no readable bag. {' '.join(self._notes) or 'It holds no whole message.'}")
-        if absent := _listed(path) - {file.name for file in files} - {f"{file.name}.zstd" for file in files}:
-            self._notes.append(f"{METADATA} lists {', '.join(sorted(absent))}, which is not there.")
-        self._parts = dict(sorted(parts.items(), key=lambda entry: _times_ns(entry[1])))
-        self.start_ns, ends_ns = min(_times_ns(p)[0] for p in parts.values()), [_times_ns(p)[1] for p in parts.values()]
-        self.duration_ns, self.types, self.counts = max(ends_ns) + 1 - self.start_ns, {}, Counter()
+        if absent := absent_from(path):
+            self._notes.append(f"{METADATA} lists {', '.join(absent)}, which is not there.")
+        self._parts, self.types, self.counts = (
+            dict(sorted(parts.items(), key=lambda one: one[1].times_ns)),
+            {},
+            Counter(),
+        )
         for part in self._parts.values():
             for number, channel in part.channels.items():
                 if part.counts[number]:
                     self.types[channel.topic] = channel.kind
                     self.counts[channel.topic] += part.counts[number]
+        last = [*self._parts.values()][-1]  # SQLite itself bears no mark of a recorder that was killed
+        last.cut |= isinstance(last, Sqlite) and path.is_dir() and not (path / METADATA).exists()
+        self.start_ns, end_ns = min(p.times_ns for p in parts.values())[0], max(p.times_ns[1] for p in parts.values())
+        if end_ns - self.start_ns > YEAR_NS:  # its first messages came before the clock was set
+            self.start_ns = next(self._raw(self.types, end_ns - YEAR_NS, END_NS), (end_ns,))[0]
+        self.duration_ns = end_ns + 1 - self.start_ns
         self._borrowed = self._borrow() if path.is_file() else []
 
     def close(self) -> None:
@@ -118,7 +111,7 @@ class RosBag(Bag):
         notes = list(self._notes)
         for name, part in self._parts.items():
             if part.cut:
-                end_ns = _times_ns(part)[1]
+                end_ns = part.times_ns[1]
                 when = datetime.fromtimestamp(end_ns // 10**9, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
                 notes.append(
                     f"{name} was cut off. Its last whole message is {(end_ns - self.start_ns) / 1e9:.2f} s into the "
@@ -129,27 +122,25 @@ class RosBag(Bag):
         return notes
 
     def _open(self, file: Path) -> Storage | None:
-        match, name = FILE.fullmatch(file.name), file.name
-        assert match
+        name, given = name_of(file), file
+        assert name
         try:
-            if match["packed"]:
-                plain = Path(self._scratch.enter_context(tempfile.TemporaryDirectory())) / file.stem
-                with file.open("rb") as source, plain.open("wb") as target:
+            if name.packed:
+                file = Path(self._scratch.enter_context(tempfile.TemporaryDirectory())) / file.stem
+                with given.open("rb") as source, file.open("wb") as target:
                     zstandard.ZstdDecompressor().copy_stream(source, target)
-                file = plain
-            return FORMATS[match["format"]](file)
+            return FORMATS[name.format](file)
         except Exception as error:  # each format and codec has errors of its own
-            if isinstance(error, OSError) and error.errno and file.stat().st_size:
-                raise
-            self._notes.append(f"{name} cannot be read: {str(error).rstrip('.') or 'it ends too soon'}.")
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault
+                self.close()
+                hint = ". It is unpacked into the temporary folder, which TMPDIR names" * name.packed
+                raise InputError(f"{given} cannot be read: {error.strerror}{hint}.") from error
+            self._notes.append(f"{given.name} cannot be read: {str(error).rstrip('.') or 'it ends too soon'}.")
             return None
 
     def _borrow(self) -> list[Record]:
         """A later file of a split recording lacks what was sent only once, which its first file has."""
-        match = FILE.fullmatch(self.path.name)
-        assert match
-        first = self.path.with_name(f"{match['stem']}_0{self.path.name[match.end('number') :]}")
-        if not int(match["number"] or 0) or not first.is_file() or any(t.endswith(TF_STATIC) for t in self.types):
+        if any(topic.endswith(TF_STATIC) for topic in self.types) or not (first := first_of_split(self.path)):
             return []
         with suppress(InputError), ExitStack() as stack:
             stack.callback((other := RosBag(first)).close)
@@ -173,7 +164,7 @@ class RosBag(Bag):
 
         lanes: list[list[Storage]] = []  # files follow one another, unless several recorders ran at once
         for part in self._parts.values():
-            lane = next((lane for lane in lanes if _times_ns(lane[-1])[1] <= _times_ns(part)[0]), None)
+            lane = next((lane for lane in lanes if lane[-1].times_ns[1] <= part.times_ns[0]), None)
             lanes.append([part]) if lane is None else lane.append(part)
         return heapq.merge(*(chain.from_iterable(map(of, lane)) for lane in lanes), key=lambda raw: raw[0])
 
@@ -183,20 +174,6 @@ class RosBag(Bag):
                 f"{self.path} does not define {channel.kind}. Record {channel.topic} as MCAP, which does."
             )
         return InputError(f"{self.path} has a damaged message on {channel.topic}.")
-
-
-def _listed(folder: Path) -> set[str]:
-    """The files that metadata.yaml names. Nothing else in it is needed, and a power loss may have emptied it."""
-    with suppress(InputError, KeyError, TypeError):
-        return {
-            Path(name).name
-            for name in read_yaml(folder / METADATA)["rosbag2_bagfile_information"]["relative_file_paths"]
-        }
-    return set()
-
-
-def _times_ns(part: Storage) -> tuple[int, int]:
-    return min(block.start_ns for block in part.blocks), max(block.end_ns for block in part.blocks)
 
 
 def _parsed(channel: Channel, data: Data) -> Any:

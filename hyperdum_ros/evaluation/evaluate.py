@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.fleet import FORMAT, SIGNATURE, Fleet, run_jobs
+from hyperdum_ros.evaluation.injection import EPISODE
 from hyperdum_ros.evaluation.job import SUMMARY
 from hyperdum_ros.evaluation.replay import Parts
 from hyperdum_ros.evaluation.report.mistakes import worst_of
@@ -33,22 +36,31 @@ def evaluate(fleet: Fleet, questions: Questions, workers: Workers, clips: int = 
     """Returns the summary."""
     assert fleet.plan.scoring
     earlier = _baseline_folders(questions.baseline, fleet) if questions.baseline else {}
+    if any(one.metric.startswith("latency") for one in questions.requirements):  # an earlier run's says nothing
+        fleet.jobs = {name: replace(job, afresh=True) for name, job in fleet.jobs.items()}
     fleet.run(workers)
     outcomes = {name: read_outcome(fleet.jobs[name].out) for name in fleet.summaries}
     outcome, tables, changes = together(list(outcomes.values())), list[Table](), list[str]()
+    if fleet.plan.faults and not outcome.frames.faulted.any():
+        raise InputError(f"No labelled frame had the fault {' or '.join(map(str, fleet.plan.faults))}.")
+    if questions.severities and np.bincount(outcome.frames.drive).max() <= EPISODE:
+        raise InputError(f"--robustness needs a drive of more than {EPISODE} labelled frames.")
     if earlier:
+        if absent := [name for name in outcomes if name not in earlier]:
+            raise InputError(f"The baseline has no result for {', '.join(absent[:5])}.")
         tables.append(comparison(outcome, together([read_outcome(earlier[name]) for name in outcomes])))
         changes += conclusions(tables[0])
     if questions.severities:
         tables.append(_under_faults(fleet, outcomes, questions.severities, workers))
     scores = scores_of(outcome, fleet.plan.scoring.protocol, tables)
     checked = [requirement.check(scores["metrics"]) for requirement in questions.requirements]
+    checked += [(False, f"Not met: {len(fleet.failures)} of the runs failed.")] * bool(checked and fleet.failures)
     scores |= {
         "verdict": changes + scores["verdict"],
         "requirements": [{"met": met, "text": text} for met, text in checked],
     }
-    if len(fleet.jobs) == 1:
-        return fleet.publish(scores, fleet.pictures(*fleet.jobs), clips)
+    if len(fleet.jobs) == 1:  # the drive's own pictures are the page's
+        return fleet.publish(scores, {}, clips)
     mistakes = worst_of(one | {"drive": name} for name in outcomes for one in fleet.pictures(name)["mistakes"])
     return fleet.publish(scores, {"curves": charts().curves(outcome), "mistakes": mistakes}, clips)
 
@@ -60,22 +72,27 @@ def _baseline_folders(baseline: Path, fleet: Fleet) -> dict[str, Path]:
     try:
         summary = json.loads((baseline / SUMMARY).read_bytes())
         version, names, _ = summary[SIGNATURE], list(summary["drives"]), summary["metrics"]
+        stale = [
+            n for n in names if json.loads((baseline / n / SUMMARY).read_bytes())["job"] != summary["drives"][n]["job"]
+        ]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{baseline} is not the --out of an earlier `hyperdum evaluate`.") from error
     if version != FORMAT:
         raise InputError(f"{baseline} has format {version}, and this release reads {FORMAT}.")
+    if stale:
+        raise InputError(f"{baseline / stale[0]} is from a later run that did not finish. Evaluate the baseline again.")
     if len(names) == len(fleet.jobs) == 1:
         return dict.fromkeys(fleet.jobs, baseline / names[0])
     if absent := [name for name in fleet.jobs if name not in (*names, *summary["failed"])]:
         raise InputError(f"The baseline in {baseline} was not run on {', '.join(absent[:5])}.")
-    return {name: baseline / name for name in fleet.jobs}
+    return {name: baseline / name for name in names}
 
 
 def _under_faults(fleet: Fleet, sound: Mapping[str, Outcome], severities: Sequence[str], workers: Workers) -> Table:
     """A fault's row is of the drives that have its kind of sensor."""
     jobs = {
         (condition, name): replace(
-            job, out=job.out / FAULTS / condition.replace(" ", "-"), faults=(fault,), only_scores=True
+            job, out=job.out / FAULTS / condition.replace(" ", "-"), faults=(fault,), only_scores=True, afresh=False
         )
         for name, summary in fleet.summaries.items()
         for job, kinds in [(fleet.jobs[name], dict.fromkeys(sensor["kind"] for sensor in summary["sensors"].values()))]

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hyperdum_ros.data.bag import Span
-from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.clips import cut_clip
 from hyperdum_ros.evaluation.job import SUMMARY, Job
-from hyperdum_ros.evaluation.replay import FILES, Parts, replay
+from hyperdum_ros.evaluation.replay import FILES, Parts, check_apart, replay
 from hyperdum_ros.evaluation.report.page import PICTURES, REPORT, write_page
-from hyperdum_ros.evaluation.workers import Failure, Workers
+from hyperdum_ros.evaluation.workers import Failure, Workers, all_failed, guarded
 from hyperdum_ros.pipeline import suited
 from hyperdum_ros.runtime.model import open_model
 from hyperdum_ros.staging import PARTIAL, check_replaceable, staged
@@ -35,7 +34,7 @@ def names_of(drives: Sequence[Path]) -> list[str]:
 
 
 def resumed(job: Job) -> Parts:
-    if summary := job.done():
+    if not job.afresh and (summary := job.done()):
         return summary | {"reused": True}
     for leftover in job.out.glob(f"{PARTIAL}*"):  # of a worker that was killed
         shutil.rmtree(leftover)
@@ -45,6 +44,7 @@ def resumed(job: Job) -> Parts:
 def run_jobs(jobs: Sequence[Job], workers: Workers) -> list[Parts | Failure]:
     if not jobs:
         return []
+    workers = workers.within_memory([job.path for job in jobs])
     settings = workers.shared(jobs[0].settings, len(jobs))
     return workers.map(resumed, [replace(job, settings=settings, out=job.out.absolute()) for job in jobs], settings)
 
@@ -57,6 +57,8 @@ class Fleet:
         suited(plan.settings, open_model(plan.settings.model))  # so that a wrong model is said once
         self.plan, self.summaries, self.failures = plan, dict[str, Parts](), dict[str, str]()
         self.jobs = {n: replace(plan, path=p, out=plan.out / n) for n, p in zip(names_of(drives), drives, strict=True)}
+        for job in self.jobs.values():
+            check_apart(job)
 
     def run(self, workers: Workers) -> None:
         for name, value in zip(self.jobs, run_jobs(list(self.jobs.values()), workers), strict=True):
@@ -65,7 +67,7 @@ class Fleet:
             else:
                 self.summaries[name] = value
         if not self.summaries:
-            raise InputError(" ".join(list(dict.fromkeys(self.failures.values()))[:5]))
+            raise all_failed(self.failures.values())
 
     def pictures(self, name: str) -> Parts:
         return json.loads((self.jobs[name].out / PICTURES).read_bytes())
@@ -82,16 +84,25 @@ class Fleet:
         indices = [one.pop("index") for one in moments]
         shown = [drawn[one["drive"]][index] for one, index in zip(moments[:MOMENTS], indices, strict=False)]
         first = next(iter(self.summaries.values()))
-        summary = {SIGNATURE: FORMAT, "model": first["model"], "injected": first["injected"], "failed": self.failures}
+        summary = {
+            SIGNATURE: FORMAT,
+            "model": first["model"],
+            "injected": first["injected"],
+            "failed": self.failures,
+            "given": len(self.jobs),
+        }
         summary |= {
             "drives": {name: _outline(own) for name, own in self.summaries.items()},
             "unfamiliar": moments,
             **more,
         }
         for moment in moments[:clips]:
-            self._cut(moment)
+            if isinstance(failure := guarded(self._cut, moment), Failure):
+                self.failures[moment.pop("clip")] = failure.reason
+        only = first if len(self.jobs) == 1 else None
+        pictures = (self.pictures(*self.jobs) if only else pictures) | {"moments": shown}
         with staged(self.plan.out) as folder:
-            write_page(folder / REPORT, summary, pictures | {"moments": shown}, first if len(self.jobs) == 1 else None)
+            write_page(folder / REPORT, summary, pictures, only)
             (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
         return summary
 
@@ -109,7 +120,7 @@ class Fleet:
 
 def _outline(summary: Parts) -> Parts:
     kept: dict[str, Any] = {
-        key: summary[key] for key in ("frames", "duration_s", "warnings", "reused") if key in summary
+        key: summary[key] for key in ("job", "frames", "duration_s", "warnings", "reused") if key in summary
     }
     states = {topic: sensor["frames"] for topic, sensor in summary.get("sensors", {}).items()}
     kept["troubled"] = any(counts.keys() - {"ok"} for counts in states.values())

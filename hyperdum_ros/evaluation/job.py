@@ -27,6 +27,7 @@ class Job:
     faults: tuple[Injection, ...] = ()
     scoring: Scoring | None = None
     only_scores: bool = False
+    afresh: bool = False  # whether to do it even if it has been
 
     def key(self) -> str:
         """Of all that the results depend on."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from hyperdum_ros.data.bag import Bag
 from hyperdum_ros.data.drives import open_bag
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.history import History
 from hyperdum_ros.evaluation.job import SUMMARY, Job
 from hyperdum_ros.evaluation.records import BAG, FRAMES, recorded
@@ -31,6 +32,7 @@ Parts = dict[str, Any]
 
 def replay(job: Job) -> Parts:
     """Returns the summary."""
+    check_apart(job)
     check_replaceable(job.out, FILES, SUMMARY, SIGNATURE)
     with open_bag(job.path) as bag, staged(job.out, FILES) as folder:
         summary: Parts = {SIGNATURE: FORMAT, "job": job.key(), "bag": bag.name, "injected": [*map(str, job.faults)]}
@@ -51,6 +53,14 @@ def replay(job: Job) -> Parts:
         summary["files"] = sorted(entry.name for entry in folder.iterdir())
         (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
     return summary
+
+
+def check_apart(job: Job) -> None:
+    """The results must replace no input, and must not make a bag's folder look like one of results."""
+    out = job.out.resolve()
+    for given in filter(None, (job.path, job.scoring.detection_bag if job.scoring else None)):
+        if given.resolve() == out or any(given.resolve().is_relative_to(out / name) for name in FILES):
+            raise InputError(f"The results would be written over {given}. Give another --out.")
 
 
 def _detect(run: Run, examiner: Examiner | None, folder: Path | None, pictures: Parts) -> Parts:

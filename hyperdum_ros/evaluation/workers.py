@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import cv2
+import psutil
 from tqdm import tqdm
 
+from hyperdum_ros.data.drives import kind_of
 from hyperdum_ros.errors import EngineError, InputError
 from hyperdum_ros.settings import Settings, usable_cores
 
@@ -23,6 +26,8 @@ Task = TypeVar("Task")
 Value = TypeVar("Value")
 ATTEMPTS = 2  # at a task whose worker dies
 DIED = "Its worker died twice, perhaps for want of memory."
+IN_FLIGHT = 1000  # tasks on a cluster
+WORKER_BYTES = 600_000_000
 _in_worker = False
 
 
@@ -35,6 +40,13 @@ class Failure:
 class Workers:
     count: int = 0  # of local processes; 0 for one to each core
     ray: str | None = None  # a cluster's address
+
+    def within_memory(self, drives: list[Path]) -> "Workers":
+        """Unless their number was given."""
+        each = WORKER_BYTES + max(
+            (kind.opening_bytes(drive) for drive in drives[:1] + drives[-1:] if (kind := kind_of(drive))), default=0
+        )
+        return replace(self, count=self.count or max(min(usable_cores(), psutil.virtual_memory().available // each), 1))
 
     def shared(self, settings: Settings, tasks: int) -> Settings:
         """Those for each of so many tasks: with a share of the cores, and paths that hold in any process."""
@@ -52,7 +64,7 @@ class Workers:
         elif self._processes(len(tasks)) > 1:
             finished = _on_cores(self._processes(len(tasks)), work, tasks, settings)
         else:
-            return [_guarded(work, task) for task in tasks]
+            return [guarded(work, task) for task in tasks]
         values = dict(tqdm(finished, total=len(tasks), unit="run", delay=0.3))
         return [values[index] for index in range(len(tasks))]
 
@@ -63,11 +75,15 @@ class Workers:
 SERIAL = Workers(1)
 
 
+def all_failed(reasons: Iterable[str]) -> InputError:
+    return InputError(" ".join([*dict.fromkeys(reasons)][:5]))
+
+
 def progress(frames: Iterable[Any], name: str, count: int) -> tqdm:
     return tqdm(frames, name, count, unit="frame", delay=0.3, mininterval=0.5, disable=_in_worker)
 
 
-def _guarded(work: Callable[[Task], Value], task: Task) -> Value | Failure:
+def guarded(work: Callable[[Task], Value], task: Task) -> Value | Failure:
     try:
         return work(task)
     except (InputError, EngineError, OSError) as error:
@@ -80,7 +96,7 @@ def _as_worker(work: Callable[[Task], Value], task: Task, threads: int) -> Value
     global _in_worker
     _in_worker = True
     cv2.setNumThreads(threads)
-    return _guarded(work, task)
+    return guarded(work, task)
 
 
 def _on_cores(count: int, work: Callable, tasks: Sequence, settings: Settings) -> Iterator[tuple[int, Any]]:
@@ -130,8 +146,10 @@ def _on_ray(address: str, work: Callable, tasks: Sequence, settings: Settings) -
         gpus = int(settings.engine != "onnxruntime" and any(node.get("GPU") for node in nodes))
         cpus = min(settings.cpu_threads, max(node.get("CPU", 0) for node in nodes) or 1)
         remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=ATTEMPTS - 1)(_as_worker)
-        pending = {remote.remote(work, task, settings.cpu_threads): index for index, task in enumerate(tasks)}
-        while pending:
+        pending, waiting = dict[Any, int](), enumerate(tasks)
+        while pending := pending | {
+            remote.remote(work, task, settings.cpu_threads): i for i, task in islice(waiting, IN_FLIGHT - len(pending))
+        }:
             (ready,), _ = ray.wait(list(pending))
             try:
                 value = ray.get(ready)

@@ -77,10 +77,12 @@ def bag_examples(path: Path, layout: Layout, base_frame: str) -> Iterator[Exampl
             if moment.stamp_ns in labels and len((frame := recording.intake.decode(moment)).points):
                 count += 1
                 yield make_example(str(path), frame, labels[moment.stamp_ns], layout)
+        if not count:
+            raise InputError(
+                " ".join([f"No label in {path} has the stamp of a usable lidar scan.", *recording.problems()[:2]])
+            )
         for problem in recording.problems():
             log.warning("%s: %s", path.name, problem)
-        if not count:
-            raise InputError(f"No label in {path} has the stamp of a usable lidar scan.")
 
 
 def simulated_examples(frames: int, layout: Layout) -> Iterator[Example]:

@@ -14,6 +14,7 @@ from hyperdum_ros.rotations import yaw_of
 
 BOX_KINDS = (DETECTIONS, *(f"autoware{old}_perception_msgs/msg/DetectedObjects" for old in ("", "_auto")))
 AUTOWARE_CLASSES = (UNKNOWN, "car", "truck", "bus", "trailer", "motorcyclist", "cyclist", "pedestrian")  # by label
+NO_CLASS = "(none)"  # of a box with no hypothesis
 SMALLEST_ITEM = 80  # bytes of a detection or a hypothesis
 
 
@@ -22,14 +23,14 @@ class Stamped(NamedTuple):
     time_ns: int  # of recording
     frame_id: str
     names: tuple[str, ...]
-    scores: NDArray  # (N, len(names)); -1 where a box has no such hypothesis
+    scores: NDArray  # (N, len(names)); -inf where a box has no such hypothesis
     boxes: NDArray  # (N, 7)
 
     @classmethod
     def of(cls, labels: Labels, stamp_ns: int, frame_id: str) -> "Stamped":
         names = tuple(dict.fromkeys(labels.names))
         own = np.array([*map(names.index, labels.names)])[:, None] == np.arange(len(names))
-        return cls(stamp_ns, stamp_ns, frame_id, names, 2.0 * own - 1, labels.boxes)
+        return cls(stamp_ns, stamp_ns, frame_id, names, np.where(own, 1, -np.inf), labels.boxes)
 
     def labels(self) -> Labels:
         return Labels(tuple(self.names[best] for best in self.scores.argmax(1)) if self.names else (), self.boxes)
@@ -40,11 +41,11 @@ class Stamped(NamedTuple):
 
 def from_message(message: Any, time_ns: int) -> Stamped:
     """Autoware's, and the Detection3DArray of ROS 1 and of ROS 2 before Humble."""
-    if hasattr(message, "objects"):
+    if hasattr(message, "objects"):  # many of its detectors leave the existence probability at 0
         named = dict(enumerate(AUTOWARE_CLASSES))
         shapes = [(one.kinematics.pose_with_covariance.pose, one.shape.dimensions) for one in message.objects]
         guesses = [
-            (index, named.get(guess.label, UNKNOWN), guess.probability * one.existence_probability)
+            (index, named.get(guess.label, UNKNOWN), guess.probability * (one.existence_probability or 1))
             for index, one in enumerate(message.objects)
             for guess in one.classification
         ]
@@ -86,12 +87,13 @@ def from_wire(data: bytes | memoryview, time_ns: int) -> Stamped:
 def _gathered(
     stamp_ns: int, time_ns: int, frame_id: str, names: Sequence[str], guesses: NDArray, rows: NDArray
 ) -> Stamped:
-    """From rows of box, name and score; and of position, quaternion and size. A box with no hypothesis is left out."""
-    scores = np.full((len(rows), len(names)), -1.0)
+    """From rows of box, name and score; and of position, quaternion and size."""
+    scores = np.full((len(rows), len(names)), -np.inf)
     np.fmax.at(scores, (guesses[:, 0].astype(int), guesses[:, 1].astype(int)), guesses[:, 2])
-    kept = (scores >= 0).any(1)
+    if (bare := ~np.isfinite(scores).any(1)).any():
+        names, scores = [*names, NO_CLASS], np.c_[scores, np.where(bare, 0, -np.inf)]
     boxes = np.column_stack([rows[:, :3], rows[:, 7:], yaw_of(rows[:, 3:7])])
-    return Stamped(stamp_ns or time_ns, time_ns, frame_id.lstrip("/"), tuple(names), scores[kept], boxes[kept])
+    return Stamped(stamp_ns or time_ns, time_ns, frame_id.lstrip("/"), tuple(names), scores, boxes)
 
 
 @numba.njit(cache=True, boundscheck=True)

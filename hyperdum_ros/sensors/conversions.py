@@ -24,7 +24,9 @@ DECODE_VIDEO = (
 
 def conversion_hints(types: Mapping[str, str], no_lidar: bool, no_camera: bool) -> list[str]:
     hints = []
-    if no_lidar and (topics := [t for t, kind in types.items() if PACKETS.search(kind) and "imu" not in t]):
+    if no_lidar and (
+        topics := [t for t, kind in types.items() if PACKETS.search(kind) and "imu" not in re.split("[/_]", t)]
+    ):
         driver = next((name for key, name in DRIVERS.items() if types[topics[0]].startswith(key)), "the lidar's driver")
         hints.append(
             f"{', '.join(topics)} holds raw lidar packets. Play the bag through {driver}, and record the PointCloud2 "
@@ -32,4 +34,6 @@ def conversion_hints(types: Mapping[str, str], no_lidar: bool, no_camera: bool) 
         )
     if no_camera and (topics := [topic for topic, kind in types.items() if VIDEO.search(kind)]):
         hints.append(f"{', '.join(topics)} holds video. {DECODE_VIDEO}")
+    if (no_lidar and no_camera) and (topics := [topic for topic, kind in types.items() if kind.startswith("foxglove")]):
+        hints.append(f"{', '.join(topics[:5])} has Foxglove's own types. Convert them to sensor_msgs")
     return hints

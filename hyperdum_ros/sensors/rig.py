@@ -106,7 +106,7 @@ def find_rig(
             f"There are {len(rig.lidars)} lidars, {len(rig.cameras)} cameras and {len(rig.radars)} radars; "
             f"the limits are {MAX_LIDARS}, {MAX_CAMERAS} and {MAX_RADARS}."
         )
-    return replace(rig, notes=(*notes, *hints), transforms=_find_transforms(types, rig.sensors[0]))
+    return replace(rig, notes=(*notes, *hints), transforms=find_transforms(types, rig.sensors[0]))
 
 
 def _originals(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:
@@ -160,7 +160,7 @@ def _find_cameras(
     return tuple(sorted(topics[0] for topics in streams.values()))
 
 
-def _find_transforms(types: Mapping[str, str], leader: str) -> tuple[str, ...]:
+def find_transforms(types: Mapping[str, str], leader: str) -> tuple[str, ...]:
     """The usual two, and a robot's own under a namespace: the leading sensor's, or the only one."""
     own = [topic for topic in types if topic.endswith((TF, TF_STATIC)) and topic not in (TF, TF_STATIC)]
     spaces = {posixpath.dirname(topic) for topic in own}

@@ -15,6 +15,7 @@ from hyperdum_ros.sensors.streams import stamp_ns
 
 HISTORY = 500  # poses of each moving frame: a second at the fastest odometry
 MAX_EXTRAPOLATION_NS = 150_000_000
+HELD_NS = 2 * 10**9  # a map's correction comes seldom
 MAX_FRAMES = 2000
 Pose = tuple[float, ...]  # x, y, z, and a quaternion x, y, z, w
 
@@ -56,10 +57,12 @@ class TransformTree:
                 history.append((stamp, pose))
 
     def lookup(self, target: str, source: str, stamp: int | None = None) -> NDArray:
-        """The 4 x 4 matrix that takes points from `source` to `target`: at the stamp if known, or the latest."""
+        """The 4 x 4 matrix that takes points from `source` to `target`: at a stamp, or the latest."""
         above_target = self._ancestors(target, stamp)
         for frame, frame_from_source in self._ancestors(source, stamp).items():
             if frame in above_target:
+                if np.isnan(above_target[frame] + frame_from_source).any():
+                    raise MissingTransformError(f"/tf does not say where '{source}' was in '{target}' at {stamp} ns")
                 return np.linalg.solve(above_target[frame], frame_from_source)
         raise MissingTransformError(
             f"its frame '{source}' has no transform to '{target}' "
@@ -88,11 +91,18 @@ class TransformTree:
         while (edge := self._fixed.get(frame) or self._edges.get(frame)) and edge[0] not in chain:
             pose = edge[1]
             if isinstance(pose, tuple):
-                then = None if stamp is None else _pose_at(list(self._histories.get(frame, ())), stamp)
-                pose = _matrix(pose) if then is None else then
+                pose = _matrix(pose) if stamp is None else _pose_then(list(self._histories.get(frame, ())), pose, stamp)
             chain[edge[0]] = pose @ chain[frame]
             frame = edge[0]
         return chain
+
+
+def _pose_then(history: list[tuple[int, Pose]], latest: Pose, stamp: int) -> NDArray:
+    """NaN for a frame that moves and was not heard of near that time."""
+    if (pose := _pose_at(history, stamp)) is not None:
+        return pose
+    held = not history or history[0][1] == latest or 0 <= stamp - history[-1][0] < HELD_NS
+    return _matrix(latest) if held else np.full((4, 4), np.nan)
 
 
 def _pose_at(history: list[tuple[int, Pose]], stamp: int) -> NDArray | None:

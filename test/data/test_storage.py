@@ -14,6 +14,7 @@ from rosbags.typesys import Stores, get_typestore
 from support import CAMERA, INFO, LIDAR, MS, altered, make, replay, without, write_records
 
 from hyperdum_ros.data.bag import Span
+from hyperdum_ros.data.bag_files import first_of_split
 from hyperdum_ros.data.drives import find_drives, open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
@@ -245,3 +246,31 @@ def test_an_ouster_recording_with_ros_1_messages_in_mcap(shared):
     with open_bag(shared("samples/ouster.mcap")) as bag:
         recording = Recording(bag, Settings(), 384)
         assert [len(recording.intake.decode(moment).points) > 30_000 for moment in recording] == [True, True]
+
+
+def test_a_packed_split_that_has_been_played_and_a_broken_index(tmp_path):
+    folder = split(tmp_path / "a")
+    files = sorted(folder.iterdir())
+    (folder / "metadata.yaml").write_text(
+        f"rosbag2_bagfile_information: {{relative_file_paths: {[f'{f.name}.zstd' for f in files]}}}"
+    )
+    for file in files:
+        file.with_suffix(".mcap.zstd").write_bytes(
+            zstandard.compress(file.read_bytes()[:-28] + b"\xff" * 20 + file.read_bytes()[-8:])
+        )
+        file.write_bytes(file.read_bytes()[:999])
+    assert read(folder) == (TEXTS, [])
+
+
+def test_ros_1_splits_have_a_date_in_each_name(tmp_path):
+    names = ["van_2027-01-01-10-00-00_0.bag", "van_2027-01-01-10-05-00_1.bag", "van_2027-01-01-12-00-00_0.bag"]
+    for name in names[:2]:
+        (tmp_path / name).touch()
+    assert find_drives([tmp_path]) == [tmp_path]
+    (tmp_path / names[2]).touch()
+    assert (len(find_drives([tmp_path])), first_of_split(tmp_path / names[1])) == (3, tmp_path / names[0])
+
+
+def test_mounts_recorded_at_time_zero_do_not_move_the_start(records, tmp_path):
+    summary = replay(write_records(tmp_path / "bag", [(*records[0][:2], 0), *records[1:]]), tmp_path / "out")
+    assert (summary["frames"], summary["from_s"], summary["frame_id"]) == (5, 0, "base_link")

@@ -34,7 +34,7 @@ def test_settings_survive_as_flags():
 
 
 def test_the_command_prints_every_row(demo_bag):
-    done = hyperdum("bench", demo_bag, "--rounds", 1, "--memory-frames", 40)
+    done = hyperdum("bench", demo_bag, "--rounds", 1, "--long-frames", 40)
     assert done.returncode == 0, done.stderr
-    for row in ("PointPillars", "torch-hd", "in-place scale", "share of a frame", "12 cam.", "first result", "peak"):
+    for row in ("PointPillars", "torch-hd", "in-place scale", "share of a frame", "12 cam.", "whole replay", "peak"):
         assert row in done.stdout

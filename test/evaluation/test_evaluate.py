@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def test_figures_that_can_be_worked_out_by_hand(labels, tmp_path):
     expected |= {"vehicle.false_per_frame": 1, "vehicle.calibration_error": (0.9 + 0.4) / 2, "person.ap": 0}
     expected |= {"distance.0-20m.vehicle.ap": 100, "class.car.ap": 0, "vehicle.ap.low": 25}
     assert {key: summary["metrics"][key] for key in expected} == pytest.approx(expected)
-    assert "so boxes count within 28°" in summary["drives"]["drive"]["warnings"][0]
+    assert "within 28°, and 16 sure ones beyond" in " ".join(summary["drives"]["drive"]["warnings"])
     all_round = evaluate([labels], tmp_path / "out", detection_bag=tmp_path / "found", half_view_deg=180)
     assert all_round["metrics"]["vehicle.false_per_frame"] == 2
 
@@ -94,7 +95,7 @@ def test_boxes_in_the_map_are_moved_by_odometry_and_frames_without_any_are_misse
     bags = write_records(tmp_path / "drive", records), write_detections(tmp_path / "found", found, frame_id="map")
     summary = evaluate(bags[:1], tmp_path / "out", detection_bag=bags[1])
     assert (summary["metrics"]["vehicle.ap"], summary["metrics"]["person.ap"]) == (75, 75)
-    assert "4 of 16 labelled frames have no detections" in summary["drives"]["drive"]["warnings"][1]
+    assert "4 of 16 labelled frames have no detections" in summary["drives"]["drive"]["warnings"][0]
     with pytest.raises(InputError, match="'map' has no transform"):
         evaluate([labels], tmp_path / "out", detection_bag=bags[1])
 
@@ -206,8 +207,22 @@ def test_labels_that_cannot_be_used_say_why(records, labels, tmp_path):
     for bag, other, cause in (
         (write_records(tmp_path / "bare", records), None, "needs one Detection3DArray topic of labels"),
         (strange, elsewhen, "has a known class: 7"),
+        (elsewhen, labels, "may be a detector's"),
+        (labels, shutil.copytree(labels, tmp_path / "copy"), "needs one Detection3DArray topic of detections"),
+        (labels, write_detections(tmp_path / "logits", [(5, [("car", -2.0, LABELLED[0][2])])]), "from 0 to 1"),
+        (labels, tmp_path / "out/drive/detections", "would be written over"),
         (labels, elsewhen, "is stamped within 40 ms of a frame"),
     ):
         with pytest.raises(InputError, match=cause):
             evaluate([bag], tmp_path / "out", detection_bag=other)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_fault_that_never_strikes_passes_nothing_and_latency_is_measured_anew(demo_bag, tmp_path):
+    with pytest.raises(InputError, match="No labelled frame had the fault fog"):
+        evaluate([demo_bag], tmp_path, faults=(Injection("fog", from_s=99),), span=Span(0, 0.05))
+    reused = [
+        "reused" in evaluate([demo_bag], tmp_path, Questions(requirements=tests), span=Span(0, 0.05))["drives"]["drive"]
+        for tests in ([], [], [Requirement.parse("latency.p99_ms<1")])
+    ]
+    assert reused == [False, True, False]

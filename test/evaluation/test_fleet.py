@@ -10,7 +10,10 @@ import psutil
 import pytest
 from support import CAMERA, LIDAR, read_frames, replay, write_records
 
+from hyperdum_ros.data.bag import Span
 from hyperdum_ros.data.drives import find_drives, open_bag
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.clips import cut_clip
 from hyperdum_ros.evaluation.fleet import Fleet, names_of
 from hyperdum_ros.evaluation.job import Job
 from hyperdum_ros.evaluation.workers import DIED, SERIAL, Failure, Workers
@@ -82,9 +85,6 @@ def test_the_most_unfamiliar_moment_is_cut_out_with_its_calibration(serial, tmp_
 
 
 def test_a_clip_from_far_into_a_ros_1_bag(shared, tmp_path):
-    from hyperdum_ros.data.bag import Span
-    from hyperdum_ros.evaluation.clips import cut_clip
-
     cut_clip(shared("samples/ouster.mcap"), Span(0.1, 1), Settings(), tmp_path / "clip")
     with open_bag(tmp_path / "clip") as clip, open_bag(shared("samples/ouster.mcap")) as whole:
         assert clip.counts["/tf_static"] == 1
@@ -151,3 +151,12 @@ def test_on_ray_with_two_workers_of_which_one_is_killed(bags, serial, tmp_path, 
         )
     finally:
         cluster.shutdown()
+
+
+def test_a_fleet_of_one_has_its_drives_page_and_results_never_land_in_a_bag(bags, tmp_path):
+    fleet = Fleet([bags / "calm"], Job(bags, tmp_path, Settings(), Span(0, 0.15)))
+    fleet.run(SERIAL)
+    assert (tmp_path / fleet.publish({}, {}, clips=1)["unfamiliar"][0]["clip"] / "metadata.yaml").exists()
+    assert "Latency by stage" in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="would be written over"):
+        Fleet(find_drives([bags]), Job(bags, bags, Settings()))

@@ -1,5 +1,7 @@
+import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +27,7 @@ from hyperdum_ros.data.simulation import START_NS
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation import records as library
 from hyperdum_ros.settings import Settings
+from hyperdum_ros.staging import staged
 
 
 def contents(folder):
@@ -165,3 +168,14 @@ def test_doctor_notices_a_camera_that_comes_too_late_and_keeps_an_edited_file(de
     (tmp_path / "hyperdum.yaml").write_text(edited)
     assert "has been edited" in hyperdum(*arguments).stderr
     assert (tmp_path / "hyperdum.yaml").read_text() == edited
+
+
+@pytest.mark.parametrize("fatal", range(4))
+def test_a_swap_that_is_interrupted_goes_back(tmp_path, monkeypatch, fatal):
+    for name in "ab":
+        (tmp_path / name).write_text("old")
+    before, calls, rename = contents(tmp_path), itertools.count(), Path.rename
+    monkeypatch.setattr(Path, "rename", lambda *paths: 1 / 0 if next(calls) == fatal else rename(*paths))
+    with pytest.raises(ZeroDivisionError), staged(tmp_path, "b") as folder:
+        [(folder / name).write_text("new") for name in "ac"]
+    assert contents(tmp_path) == before

@@ -35,7 +35,7 @@ def test_any_lengths_of_names_and_lists(seed):
     fast, plain = from_wire(packed.data, 5), from_message(message, 5)
     assert fast[:4] == plain[:4]
     np.testing.assert_array_equal(fast.scores, plain.scores)
-    np.testing.assert_allclose(fast.boxes, np.reshape([d.box for d in detections if d.scores], (-1, 7)))
+    np.testing.assert_allclose(fast.boxes, np.reshape([d.box for d in detections], (-1, 7)))
     for end in rng.integers(len(packed.data), size=10):
         with pytest.raises(Exception, match=r"bounds|too soon|unpack|offset|negative"):
             from_wire(packed.data[:end], 5)

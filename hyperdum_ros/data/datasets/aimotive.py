@@ -37,7 +37,9 @@ class AiMotive(Dataset):
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
-        return sorted([*path.glob(f"{BOXES}/frame_*.json"), *path.glob(f"{SCANS}/frame_*.laz")])
+        return sorted(
+            [*path.glob(f"{BOXES}/frame_*.json"), *path.glob(f"{SCANS}/frame_*.laz"), *path.glob("sensor/*/*")]
+        )
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -36,7 +36,7 @@ class Kitti(Dataset):
     @classmethod
     def files(cls, path: Path) -> list[Path]:
         texts = (_folder(path) / part / f"{name}.txt" for name in _names(path) for part in ("calib", "label_2"))
-        return [file for file in texts if file.exists()]
+        return [file for file in (*texts, _folder(path) / "velodyne", _folder(path) / "image_2") if file.exists()]
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

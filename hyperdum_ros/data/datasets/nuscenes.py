@@ -16,7 +16,6 @@ from hyperdum_ros.messages.calibration import transforms
 from hyperdum_ros.rotations import from_quaternion, rigid, yaw_of
 from hyperdum_ros.sensors.rig import TF, TF_MESSAGE
 
-TABLES = ("scene", "sample", "sample_data", "sample_annotation", "instance", "category", "calibrated_sensor", "sensor")
 LIDAR, RACK, NO_RIDER = "LIDAR_TOP", "static_object.bicycle_rack", "cycle.without_rider"
 NAMES = {  # by category: the benchmark's class, and ours
     **dict.fromkeys((f"human.pedestrian.{kind}" for kind in ("adult", "child")), ("pedestrian", "pedestrian")),
@@ -57,7 +56,11 @@ class NuScenes(Dataset):
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
-        return [file for name in TABLES if (file := path.parent / f"{name}.json").exists()]
+        return [*sorted(path.parent.glob("*.json")), *sorted(path.absolute().parents[1].glob("samples/*"))]
+
+    @classmethod
+    def opening_bytes(cls, path: Path) -> int:
+        return 2 * sum(table.stat().st_size for table in path.parent.glob("*.json"))
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

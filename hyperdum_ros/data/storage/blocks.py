@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Channel:
 class Block(NamedTuple):
     start_ns: int
     end_ns: int  # of its last message
-    channels: frozenset[int]
+    channels: int  # as `_mask` gives them
     first: int  # where it lies, in the format's own unit
     last: int
     size: int
@@ -46,11 +46,17 @@ class Storage(ABC):
     @abstractmethod
     def read(self, block: Block, wanted: Set[int]) -> Iterable[Raw]: ...
 
+    @cached_property
+    def times_ns(self) -> tuple[int, int]:
+        """Of its first and last message."""
+        return min(block.start_ns for block in self.blocks), max(block.end_ns for block in self.blocks)
+
     def messages(self, wanted: Set[int], start_ns: int, stop_ns: int) -> Iterator[Raw]:
         """In order of time. Only blocks that overlap in time are held together."""
         waiting: list[tuple[int, int, int, Raw]] = []
+        mask = _mask(wanted)
         for block in sorted(self.blocks, key=lambda block: block.start_ns):
-            if block.start_ns < stop_ns and block.end_ns >= start_ns and block.channels & wanted:
+            if block.start_ns < stop_ns and block.end_ns >= start_ns and block.channels & mask:
                 while waiting and waiting[0][0] < block.start_ns:
                     yield heapq.heappop(waiting)[-1]
                 try:
@@ -69,13 +75,13 @@ class Storage(ABC):
 
     def _index(self, first: int, last: int, size: int, times_ns: Iterable[int], channels: Iterable[int]) -> None:
         """Pieces come in the order in which they lie."""
-        times_ns, channels = list(times_ns), frozenset(channels)
-        if times_ns:
+        if times_ns := list(times_ns):
+            mask = _mask(channels)
             if self.blocks and self.blocks[-1].size < BLOCK_BYTES:
                 before = self.blocks.pop()
-                first, size, channels = before.first, size + before.size, channels | before.channels
+                first, size, mask = before.first, size + before.size, mask | before.channels
                 times_ns += before[:2]
-            self.blocks.append(Block(min(times_ns), max(times_ns), _shared(channels), first, last, size))
+            self.blocks.append(Block(min(times_ns), max(times_ns), mask, first, last, size))
 
     def _count(self, first: int, last: int, size: int, messages: Iterable[Raw]) -> None:
         heads = [raw[:2] for raw in messages]
@@ -83,9 +89,9 @@ class Storage(ABC):
         self._index(first, last, size, (time_ns for time_ns, _ in heads), (channel for _, channel in heads))
 
 
-@cache
-def _shared(channels: frozenset[int]) -> frozenset[int]:
-    return channels
+def _mask(channels: Iterable[int]) -> int:
+    """A bit for each. Two that share one only cause a block to be read in vain."""
+    return sum({1 << channel % 1024 for channel in channels})
 
 
 def written_size(path: Path) -> int:

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -29,14 +30,16 @@ class Mcap(Storage):
             reader = SeekingReader(file)
             file.seek(-len(MAGIC), 2)
             self.cut = file.read() != MAGIC
-            summary = None if self.cut else reader.get_summary()
+            summary = None
+            with suppress(Exception):  # whatever is wrong with the file's own index, the messages can do without
+                summary = None if self.cut else reader.get_summary()
             if not (summary and self._adopt(summary)):
                 summary = self._scan(file)
         for number, channel in summary.channels.items():
             if schema := summary.schemas.get(channel.schema_id):
                 definition = schema.data.decode(errors="replace") * (schema.encoding in ("ros1msg", "ros2msg"))
                 ros1, qos = channel.message_encoding == "ros1", channel.metadata.get("offered_qos_profiles", "")
-                kind = normalize_msgtype(schema.name) if ros1 else schema.name
+                kind = normalize_msgtype(schema.name) if schema.name.count("/") == 1 else schema.name
                 self.channels[number] = Channel(channel.topic, kind, definition, ros1, qos)
 
     def read(self, block: Block, wanted: Set[int]) -> Iterator[Raw]:

@@ -1,11 +1,12 @@
-"""Start-up time and memory, of real `hyperdum replay` processes."""
+"""Start-up time, whole time and memory, of real `hyperdum replay` processes."""
 
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.data.recording import Recording
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.bench.timing import Row
+from hyperdum_ros.evaluation.job import SUMMARY
 from hyperdum_ros.evaluation.records import FRAMES
 from hyperdum_ros.messages.basics import header
 from hyperdum_ros.sensors.streams import stamp_ns
@@ -51,21 +53,24 @@ def start_row(bag: Path, settings: Settings) -> Row:
     return Row(f"Command to first result, {bag.name}", f"{np.median(times):.2f} s")
 
 
-def memory_row(bag: Path, settings: Settings, frames: int) -> Row:
+def long_rows(bag: Path, settings: Settings, frames: int) -> Iterator[Row]:
     """The bag is repeated into a longer one, which needs that much space in the temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
-        _lengthen(bag, Path(folder) / "long", settings, frames)
-        with _replaying(Path(folder) / "long", settings) as (process, _), suppress(psutil.NoSuchProcess):
-            sizes_mb = []
-            while process.poll() is None:
+        _lengthen(bag, long := Path(folder) / "long", settings, frames)
+        start_s, sizes_mb = time.perf_counter(), []
+        with _replaying(long, settings) as (process, out):
+            while process.poll() is None:  # until then it is there to be asked, if only as a zombie
                 sizes_mb.append(process.memory_info().rss / 1e6)
                 time.sleep(0.1)
+            whole_s, summary = time.perf_counter() - start_s, json.loads((out / SUMMARY).read_bytes())
+            with (out / FRAMES).open("rb") as lines:
+                own_s = sum(json.loads(line)["latency_ms"]["total"] for line in lines) / 1e3
+    what = f"{bag.name} repeated to {summary['frames']:,} frames"
+    beside = f"the pipeline's own time in it: {own_s:.1f} s"
+    yield Row(f"A whole replay, {what}", f"{whole_s:.1f} s", beside, f"{whole_s / own_s:.2f}x its time")
     early, late = (sizes_mb[len(sizes_mb) * tenths // 10] for tenths in (2, 9))
-    return Row(
-        f"Memory of a replay, {bag.name} repeated to {frames:,} frames",
-        f"peak {max(sizes_mb):.0f} MB",
-        "",
-        f"{early:.0f} MB a fifth in, {late:.0f} MB nine tenths in",
+    yield Row(
+        "Its memory", f"peak {max(sizes_mb):.0f} MB", "", f"{early:.0f} MB a fifth in, {late:.0f} MB nine tenths in"
     )
 
 

@@ -60,7 +60,7 @@ def worst_mistakes(examiner: Examiner, outcome: Outcome, bag: Bag, job: Job) -> 
     with suppress(InputError):  # a bag may hold boxes and no sensor
         recording = Recording(bag, job.settings, IMAGE_WIDTH, job.span)
     for number, own in groupby(sorted(mistakes, key=lambda entry: entry[1]), lambda entry: entry[1]):
-        frame = recording and _frame_at(recording, job, frames.time_s[number], frames.stamp_ns[number])
+        frame = _frame_at(recording, job, frames.time_s[number], frames.stamp_ns[number]) if recording else None
         for mistake, _, box in own:
             mistake |= _pictures(examiner, number, box, frame)
     return [mistake for mistake, *_ in mistakes]

@@ -6,9 +6,12 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from hyperdum_ros.data.bag import LABELS, Bag, Span
+import numpy as np
+
+from hyperdum_ros.data.bag import Bag, Span
 from hyperdum_ros.data.drives import identity, open_bag
 from hyperdum_ros.detection.layout import Layout
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.run import Step
 from hyperdum_ros.evaluation.scoring.examiner import Answer, Examiner, Scoring
 from hyperdum_ros.evaluation.scoring.verdicts import Boxes
@@ -41,7 +44,7 @@ def examine_recorded(bag: Bag, span: Span, scoring: Scoring, tree: TransformTree
     examiner, (start_ns, stop_ns) = Examiner(bag, span, scoring, Layout.classes, tree), span.within(bag)
     if scoring.detection_bag and scoring.detection_bag.resolve() != bag.path.resolve():
         key = identity(scoring.detection_bag, as_it_lies=True)
-        stamped, name, notes = _from_other_bag(scoring.detection_bag, scoring.detection_topic, key)
+        stamped, name, notes = _from_other_bag(scoring.detection_bag, scoring.detection_topic, examiner.topic, key)
     else:
         stamped, name, notes = _recorded(bag, scoring.detection_topic, examiner.topic)
     for found in stamped:
@@ -51,12 +54,18 @@ def examine_recorded(bag: Bag, span: Span, scoring: Scoring, tree: TransformTree
 
 
 def _recorded(bag: Bag, topic: str | None, labels: str) -> tuple[list[Stamped], str, list[str]]:
-    topic = bag.box_topic(topic, "detections", but=None if topic else labels)
-    return list(bag.boxes(topic)), f"{topic} in {bag.name}", bag.notes()
+    topic = bag.box_topic(topic, "detections", but=labels)
+    stamped = list(bag.boxes(topic))
+    for found in stamped:
+        if len(odd := found.scores[np.isfinite(found.scores) & (np.abs(found.scores - 0.5) > 0.501)]):
+            raise InputError(f"{topic} in {bag.path} has the score {odd[0]:g}. Scores must be chances, from 0 to 1.")
+    if any(len(found.boxes) for found in stamped) and not any((found.scores > 0).any() for found in stamped):
+        raise InputError(f"Every box of {topic} in {bag.path} has the score 0, so they cannot be ranked.")
+    return stamped, f"{topic} in {bag.name}", bag.notes()
 
 
 @lru_cache(maxsize=1)
-def _from_other_bag(path: Path, topic: str | None, key: str) -> tuple[list[Stamped], str, list[str]]:
+def _from_other_bag(path: Path, topic: str | None, labels: str, key: str) -> tuple[list[Stamped], str, list[str]]:
     """One bag may hold the detections for all the scenes of a dataset."""
     with open_bag(path) as bag:
-        return _recorded(bag, topic, LABELS)
+        return _recorded(bag, topic, labels)

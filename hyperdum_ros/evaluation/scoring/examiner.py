@@ -1,30 +1,33 @@
 """One drive's detections and labels, paired by their stamps and judged."""
 
 import math
+import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hyperdum_ros.data.bag import Bag, Span
 from hyperdum_ros.data.recording import MARGIN_NS
 from hyperdum_ros.detection.matching import JUDGED_WITHIN_M, OTHER, class_of
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.scoring.flat import as_one, frame_numbers, names_in, summed_scores
 from hyperdum_ros.evaluation.scoring.outcome import Classes, Frames, Outcome
-from hyperdum_ros.evaluation.scoring.protocols import OWN, PROTOCOLS
-from hyperdum_ros.evaluation.scoring.protocols.protocol import Objects
-from hyperdum_ros.evaluation.scoring.verdicts import EDGE, Boxes, chosen, judge, labelled_view
-from hyperdum_ros.frame import NEVER_COUNTS, UNKNOWN, Labels
+from hyperdum_ros.evaluation.scoring.protocols import OWN
+from hyperdum_ros.evaluation.scoring.protocols.objects import objects_for
+from hyperdum_ros.evaluation.scoring.verdicts import EDGE, Boxes, judge, labelled_view
+from hyperdum_ros.frame import UNKNOWN, Labels
 from hyperdum_ros.messages.boxes import Stamped
+from hyperdum_ros.messages.palette import SHOWN_SCORE
 from hyperdum_ros.sensors.transforms import TransformTree
 
 SAME_FRAME_NS = 40_000_000
 ROUND = math.radians(5)  # a labelled view is taken to be a multiple of this, and at least four
 GUESSED = "looks like "  # before a context that the model found, where none is stated
+LABEL_NAME = re.compile(r"label|truth|annot|(^|[/_])gt($|[/_])", re.IGNORECASE)
 RIDDEN = {"bicycle": "cyclist", "motorcycle": "motorcyclist", "construction_vehicle": "truck"}  # as detectors say
 
 
@@ -59,14 +62,20 @@ class Examiner:
 
     def __init__(self, bag: Bag, span: Span, scoring: Scoring, classes: Sequence[str], tree: TransformTree) -> None:
         self.bag, self.scoring, self.classes, self._tree, self.notes = bag, scoring, classes, tree, list[str]()
-        self.topic = bag.box_topic(scoring.label_topic, "labels", but=scoring.detection_topic)
+        self.topic = bag.box_topic(
+            scoring.label_topic, "labels", None if scoring.detection_bag else scoring.detection_topic
+        )
+        if not (scoring.label_topic or LABEL_NAME.search(self.topic)):
+            raise InputError(
+                f"{self.topic} in {bag.path} may be a detector's. If it has the labels, give --labels {self.topic}."
+            )
         self._labels = sorted(
             {one.stamp_ns: one for one in bag.boxes(self.topic)}.values(), key=lambda one: one.stamp_ns
         )
         self._stamps, self._answers = [one.stamp_ns for one in self._labels], dict[int, Answer]()
         start_ns, stop_ns = span.within(bag)
         self._surely_ns = start_ns + MARGIN_NS * bool(span.start_s), stop_ns - MARGIN_NS
-        names = _names(self._labels)
+        names = names_in(self._labels)
         if names and all(self._class_of(name) == OTHER for name in names):
             raise InputError(
                 f"No label of {self.topic} in {bag.path} has a known class: {', '.join(sorted(names)[:20])}. "
@@ -94,7 +103,6 @@ class Examiner:
                 f"No label of {self.topic} in {self.bag.path} is stamped within {SAME_FRAME_NS // 10**6} ms of a frame."
             )
         everything = list(self.bag.placed(self._labels, frame_id, self.topic, self._tree))
-        self.half_view = self._view(everything)
         self.labels = [
             one
             for one in everything
@@ -104,18 +112,20 @@ class Examiner:
         self.found = list(self.bag.placed((one.found for one in answers), frame_id, "The detections", self._tree))
         if missed := len(answers) - len(self._answers):
             self.notes.append(f"{missed} of {len(answers)} labelled frames have no detections, and count as missed.")
-        self.boxes, self.truth = self._folded(self.found), _as_one([one.labels() for one in self.labels])
+        self.boxes, self.truth = self._folded(self.found), as_one([one.labels() for one in self.labels])
+        self.half_view = self._view(everything)
         known = {name: (*self.classes, "")[self._class_of(name)] for name in set(self.truth.names)}
         truth = Labels(tuple(map(known.__getitem__, self.truth.names)), self.truth.boxes)
         if not (np.isfinite(self.truth.boxes).all() and np.isfinite(self.boxes.boxes).all()):
             raise InputError(f"A label or a detection for {self.bag.path} has a place or a size that is no number.")
-        numbers = _frames_of(self.found), _frames_of(self.labels)
+        numbers = frame_numbers(self.found), frame_numbers(self.labels)
         judged = (
             judge(self.boxes, truth, self.classes, self.half_view, self.scoring.range_m, numbers, by_class)
             for by_class in (False, True)
         )
         (verdicts, sought), (class_verdicts, class_sought) = judged
-        classes, objects = Classes(np.array(self.classes)), self._for_protocol()
+        classes = Classes(np.array(self.classes))
+        objects = objects_for(self.scoring.protocol, self.bag, self.found, self.labels, self.half_view)
         return Outcome(self._frames(answers), classes, verdicts, sought, class_verdicts, class_sought, *objects)
 
     @property
@@ -134,96 +144,35 @@ class Examiner:
         if (widest := labelled_view(one.boxes for one in labels)) == np.pi or not widest:
             return np.pi
         half_view = max(math.ceil(widest / ROUND - 0.02), 4) * ROUND - EDGE
+        x, y = self.boxes.boxes[self.boxes.scores.sum(1) >= SHOWN_SCORE, :2].T
+        outside = np.sum((np.abs(np.arctan2(y, x)) > half_view) & (np.hypot(x, y) <= self.scoring.range_m))
         self.notes.append(
             f"No label lies more than {math.degrees(widest):.0f}° from straight ahead, so boxes count within "
-            f"{math.degrees(half_view):.0f}°. If more was labelled, give --view."
+            f"{math.degrees(half_view):.0f}°, and {outside} sure ones beyond do not. If more was labelled, give --view."
         )
         return half_view
 
     def _frames(self, answers: Sequence[Answer]) -> Frames:
         named = (name for name, pattern in self.scoring.contexts if self.bag.path.absolute().match(pattern))
         stated, (found, contexts, *rest) = next(named, self.bag.context), zip(*answers, strict=True)
-        stamps_ns = np.array([one.stamp_ns for one in self.labels])
         return Frames(
             np.zeros(len(answers), int),
-            stamps_ns,
+            np.array([one.stamp_ns for one in self.labels]),
             np.array([(one.time_ns - self.bag.start_ns) / 1e9 for one in found]),
-            np.isin(stamps_ns, list(self._answers)),
             np.array([stated or (context and GUESSED + context) for context in contexts]),
             *map(np.array, rest),
         )
 
     def _folded(self, found: Sequence[Stamped]) -> Boxes:
         """With each name's score under the class that holds it, or else under unknown."""
-        strange = {name for name in _names(found) - {UNKNOWN} if self._class_of(name) == OTHER}
+        strange = {name for name in names_in(found) - {UNKNOWN} if self._class_of(name) == OTHER}
         if strange:
             self.notes.append(
                 f"Detections of these classes are no vehicles or people here: {', '.join(sorted(strange)[:20])}."
             )
-        scores = _scores(found, self._class_of, len(self.classes))
+        scores = summed_scores(found, self._class_of, len(self.classes))
         return Boxes(np.concatenate([one.boxes for one in found]), scores, np.tile([1.0, 0, 1], (len(scores), 1)))
-
-    def _for_protocol(self) -> tuple[Objects, Objects]:
-        if not (protocol := PROTOCOLS.get(self.scoring.protocol)):
-            empty = Objects(np.zeros(0, int), np.zeros((0, 7)), *np.zeros((3, 0)))
-            return empty, empty
-        scores = _scores(self.found, protocol.kind_of, len(protocol.classes))
-        kinds, numbers = scores.argmax(1), _frames_of(self.found)
-        boxes, truth, label_numbers = (
-            self.boxes.boxes,
-            _as_one([one.labels() for one in self.labels]),
-            _frames_of(self.labels),
-        )
-        if self.bag.protocol == self.scoring.protocol:
-            names = np.split(
-                np.array([*protocol.classes, ""])[kinds], np.cumsum([len(one.boxes) for one in self.found])
-            )
-            seen = [
-                self.bag.benchmark_boxes(label.stamp_ns, Labels(tuple(own), one.boxes))
-                for label, one, own in zip(self.labels, self.found, names, strict=False)
-            ]
-            boxes, levels = map(np.concatenate, zip(*seen, strict=True))
-            labels, label_levels = zip(*(self.bag.benchmark_labels(one.stamp_ns) for one in self.labels), strict=True)
-            truth, label_numbers, truth_levels = _as_one(labels), _frames_of(labels), np.concatenate(label_levels)
-        else:
-            levels, truth_levels = (
-                NEVER_COUNTS * (np.abs(np.arctan2(own[:, 1], own[:, 0])) > self.half_view)
-                for own in (boxes, truth.boxes)
-            )
-        known = {name: protocol.kind_of(name) for name in set(truth.names)}
-        label_kinds = np.array([known[name] for name in truth.names], int)
-        return (
-            chosen(
-                Objects(numbers, boxes, kinds, scores.max(1), levels), (kinds < len(protocol.classes)) & scores.any(1)
-            ),
-            chosen(
-                Objects(label_numbers, truth.boxes, label_kinds, np.ones(len(label_kinds)), truth_levels),
-                label_kinds >= 0,
-            ),
-        )
-
-
-def _names(frames: Iterable[Stamped]) -> set[str]:
-    return {name for one in frames for name in one.names}
 
 
 def _nothing(label: Stamped) -> Stamped:
     return label._replace(names=(), scores=np.zeros((0, 0)), boxes=np.zeros((0, 7)))
-
-
-def _frames_of(frames: Sequence[Stamped | Labels]) -> NDArray:
-    return np.repeat(np.arange(len(frames)), [len(one.boxes) for one in frames])
-
-
-def _as_one(frames: Sequence[Labels]) -> Labels:
-    return Labels(tuple(name for one in frames for name in one.names), np.concatenate([one.boxes for one in frames]))
-
-
-def _scores(found: Sequence[Stamped], kind_of: Callable[[str], int], count: int) -> NDArray:
-    """(N, count + 1), summed by kind. The last column has those of no kind; `unknown` counts for nothing."""
-    columns = {name: np.eye(count + 1)[kind_of(name)] for name in _names(found)}
-    columns[UNKNOWN] = np.zeros(count + 1)
-    folds = {
-        names: np.reshape([columns[name] for name in names], (-1, count + 1)) for names in {one.names for one in found}
-    }
-    return np.concatenate([one.scores.clip(0) @ folds[one.names] for one in found])

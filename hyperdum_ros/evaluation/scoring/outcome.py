@@ -23,7 +23,6 @@ class Frames(NamedTuple):
     drive: NDArray
     stamp_ns: NDArray
     time_s: NDArray  # into its bag
-    answered: NDArray  # whether the detector gave anything for it
     context: NDArray
     trouble: NDArray  # its sensors that were not ok, in words
     faulted: NDArray  # whether a fault was put in

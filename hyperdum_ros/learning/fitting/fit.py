@@ -1,6 +1,7 @@
 """Bags and fitted models to a new model folder."""
 
 import hashlib
+import math
 import shutil
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from hyperdum_ros.data.bag import WHOLE, Span
 from hyperdum_ros.data.drives import find_drives, identity
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.scoring.verdicts import pooled
-from hyperdum_ros.evaluation.workers import SERIAL, Workers
+from hyperdum_ros.evaluation.workers import SERIAL, Workers, all_failed
 from hyperdum_ros.learning.fitting.adapt import adapted, with_more
 from hyperdum_ros.learning.fitting.scores import averaged, recalibrated
 from hyperdum_ros.learning.fitting.survey import MAX_FRAMES, Survey, Visit
@@ -46,12 +47,11 @@ def fit(
     model, entry = _merged(parent, others), dict[str, Any]()
     work = out.absolute().with_name(f".{out.absolute().name}.surveys")
     if bags:
-        plan = Visit(bags[0], model, settings, span, label_topic, -(-MAX_FRAMES // len(bags)))
-        try:
-            model, entry, bags = _fitted(bags, plan, context, partial(surveyed, folder=work, workers=workers), [*fits])
-        except InputError:
-            shutil.rmtree(work, ignore_errors=True)
-            raise
+        most = -(
+            -MAX_FRAMES // 2 ** round(math.log2(len(bags)))
+        )  # in steps, so that a bag more or less redoes no other
+        plan = Visit(bags[0], model, settings, span, label_topic, most)
+        model, entry, bags = _fitted(bags, plan, context, partial(surveyed, folder=work, workers=workers), [*fits])
         entry["recordings"] = [recordings[bag] for bag in bags]
         _check_out(out, [parent, *others], fits, entry["recordings"])
         fits[hashlib.sha256("".join(entry["recordings"]).encode()).hexdigest()[:12]] = entry
@@ -77,13 +77,16 @@ def _fitted(
     """And the card's entry, and the bags that could be read."""
     found, failures = visit(bags, plan, model_key=key)
     if not (good := [bag for bag in bags if bag not in failures]):
-        raise InputError(" ".join(list(dict.fromkeys(failures.values()))[:5]))
+        raise all_failed(failures.values())
     found.notes += [f"{bag.name} was left out: {reason}" for bag, reason in failures.items()]
     model, sensors = adapted(plan.model, found, context)
     entry: dict[str, Any] = {"bags": [bag.resolve().name for bag in good], "sensors": sensors, "warnings": found.notes}
     entry |= {"failed": [bag.name for bag in failures]} if failures else {}
     if found.doubted > len(found.verdicts):  # the scores that count are those of a model that knows the rig
-        found, _ = visit(good, replace(plan, model=model), model_key=[key, context, [identity(b, True) for b in good]])
+        found, failures = visit(
+            good, replace(plan, model=model), model_key=[key, context, [identity(b, True) for b in good]]
+        )
+        entry["warnings"] += [f"The labels of {bag.name} were not used: {why}" for bag, why in failures.items()]
     if found.verdicts:
         rate_hz = len(found.verdicts) / len(found.seconds)
         scorer, entry["recalibrated"] = recalibrated(model.scorer, pooled(found.verdicts), rate_hz)

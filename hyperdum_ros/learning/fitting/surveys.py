@@ -20,7 +20,7 @@ PARTS = ("moment", "places", "patches", "returns", "light")
 @dataclass(frozen=True)
 class Stored:
     visit: Visit
-    folder: Path
+    folder: Path | None  # a single bag has nothing to resume
     model_key: object  # tells the visit's model from others that stem from the same folder
 
 
@@ -28,9 +28,11 @@ def surveyed(
     paths: Sequence[Path], plan: Visit, folder: Path, model_key: object, workers: Workers
 ) -> tuple[Survey, dict[Path, str]]:
     """And why bags failed."""
+    workers = workers.within_memory([*paths])
     settings = workers.shared(plan.settings, len(paths))
     model = replace(plan.model, folder=plan.model.folder.absolute())
-    tasks = [Stored(replace(plan, path=p, settings=settings, model=model), folder.absolute(), model_key) for p in paths]
+    store = folder.absolute() if len(paths) > 1 else None
+    tasks = [Stored(replace(plan, path=p, settings=settings, model=model), store, model_key) for p in paths]
     whole, failures = Survey(), {}
     for path, part in zip(paths, workers.map(_resumed, tasks, settings), strict=True):
         if isinstance(part, Failure):
@@ -42,6 +44,8 @@ def surveyed(
 
 def _resumed(task: Stored) -> Survey:
     visit = task.visit
+    if not task.folder:
+        return survey(visit)
     drive = visit.path.resolve().name, identity(visit.path, as_it_lies=True)
     key = key_of(visit.settings, drive, visit.span, visit.label_topic, visit.most, task.model_key)
     if not (file := task.folder / f"{key}.npz").exists():
