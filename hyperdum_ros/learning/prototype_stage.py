@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from hyperdum_ros.data.corruptions import training_fault
 from hyperdum_ros.detection.sweeps import make_sweep
+from hyperdum_ros.hdc.examination import Examined, profile_of
 from hyperdum_ros.hdc.gate import Gate
-from hyperdum_ros.hdc.projection import Projection
-from hyperdum_ros.hdc.prototypes import Name, Profile, alarm_level, bundle
+from hyperdum_ros.hdc.prototypes import Name, Profile
 from hyperdum_ros.learning import team
 from hyperdum_ros.learning.conditions import NIGHT, lidar_condition, other_camera, radar_condition
 from hyperdum_ros.learning.examples import Example
@@ -28,16 +28,6 @@ class Sighting:
     seen: NDArray  # a sweep or a strip
     context: str
     recorded: bool  # or else as another rig might have seen it
-
-
-@dataclass(frozen=True)
-class Examined:
-    channels: NDArray  # (N, C) averages of sound sensors' features
-    clean: NDArray  # (N, P, C) their patches
-    names: Sequence[Name]
-    recorded: NDArray  # (N,) which of them set the alarm levels
-    faulty: NDArray  # (F, P, C) patches, with F at most N
-    spoilt: NDArray  # (F, P) which of those the fault has reached
 
 
 def sightings(gate: str, example: Example, context: str, rng: Generator) -> Iterator[Sighting]:
@@ -82,26 +72,3 @@ def fit_gate(
 
     examined = Examined(np.stack(channels), np.stack(clean), names, np.array(recorded), faulty, spoilt)
     return profile_of(gate, examined, directions)
-
-
-@torch.no_grad()
-def profile_of(gate: Gate, seen: Examined, directions: NDArray | None = None) -> tuple[Profile, NDArray]:
-    """Give the gate its projection. Returns its profile, and the Gram matrix that tabulates it."""
-    projection = Projection.fit(gate.spec, seen.channels, seen.clean, seen.faulty[seen.spoilt], directions)
-    profile = bundle(projection, projection.places(seen.channels), seen.clean, seen.names)
-    table, prototypes, _ = (torch.from_numpy(part).to(gate.mean) for part in profile.gate_inputs(projection.gram))
-    gate.adopt(projection)
-
-    def surprises(averages: NDArray, patches: NDArray) -> list[NDArray]:
-        averaged, pooled = (torch.from_numpy(part).to(gate.mean) for part in (averages, patches))
-        parts = [
-            gate.surprise(a, p.mT, table, prototypes) for a, p in zip(averaged.split(64), pooled.split(64), strict=True)
-        ]
-        return [torch.cat([part[index] for part in parts]).numpy(force=True) for index in range(3)]
-
-    sensor, by_channel, by_patch = surprises(seen.channels[seen.recorded], seen.clean[seen.recorded])
-    levels = [alarm_level(sensor), alarm_level(by_channel), alarm_level(by_patch)]
-    if len(seen.faulty):
-        bad_sensor, _, bad_patch = surprises(seen.channels[: len(seen.faulty)], seen.faulty)
-        levels[::2] = alarm_level(sensor, bad_sensor), alarm_level(by_patch, bad_patch[seen.spoilt])
-    return profile.with_levels(np.array(levels)), projection.gram

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hyperdum_ros.hdc.examination import Examined, profile_of
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.prototypes import Name
 from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.learning.conditions import NIGHT
-from hyperdum_ros.learning.prototype_stage import Examined, profile_of
 from hyperdum_ros.learning.study.cache import BY_NIGHT, FAULTY
 from hyperdum_ros.learning.study.frozen import GRID, Tensors
 from hyperdum_ros.learning.weighting_stage import by_place

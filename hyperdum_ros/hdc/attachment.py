@@ -1,0 +1,221 @@
+"""Gates on the modules of any PyTorch network, by their names."""
+
+import copy
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+from torch import Tensor, nn
+
+from hyperdum_ros.hdc.examination import FEWEST_SAMPLES
+from hyperdum_ros.hdc.prototypes import SUMS, Name, Profile
+from hyperdum_ros.hdc.spec import CONTEXT, PATCHES, UNCERTAINTY, WEIGHT
+from hyperdum_ros.hdc.tap import Layout, Tap
+
+FORMAT, SIGNATURE = 1, "hyperdum_gates"
+PLACE = re.compile(r"([^\[\]]*)((?:\[[^\[\]]+\])*)")
+
+
+def attach(
+    model: nn.Module,
+    modules: Mapping[str, str | Sequence[str]],
+    patches: tuple[int, int] = (2, 2),
+    dimensions: int = 2048,
+    layout: Layout = "auto",
+) -> "Gates":
+    """Put a gate on the output of each named module: one for each sensor, or a list of its stages.
+
+    Of an output that holds several tensors, the first is taken, or the one that the name picks, as in "neck[1]". With
+    `layout` auto, 4-D features are (batch, channels, height, width), and 3-D ones (batch, tokens, channels).
+    """
+    return Gates(model, modules, patches, dimensions, layout)
+
+
+class Gates(nn.Module):
+    """They are no part of the model, whose parameters and state_dict stay its own. `parameters()` are their weighting."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        modules: Mapping[str, str | Sequence[str]],
+        patches: tuple[int, int],
+        dimensions: int,
+        layout: Layout,
+    ) -> None:
+        super().__init__()
+        self.places = [
+            (s, name) for s, names in modules.items() for name in ([names] if isinstance(names, str) else names)
+        ]
+        self.taps = nn.ModuleList(Tap(patches, dimensions, layout) for _ in self.places)
+        self.readings: dict[int, Tensor] = {}  # by tap, of its latest call
+        self._seen: dict[int, list[Tensor]] | None = None
+        found = [module_at(model, name) for _, name in self.places]
+        self._hooks = [
+            module.register_forward_hook(partial(self._hook, i, keys)) for i, (module, keys) in enumerate(found)
+        ]
+
+    def detach(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    @contextmanager
+    def bundling(self, context: str) -> Iterator[None]:
+        """What the model sees meanwhile counts as sound, under that name. Its output is then not weighted."""
+        self._seen, self.readings = (seen := dict[int, list[Tensor]]()), {}
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self._seen = None
+        patches = {index: torch.cat(parts) for index, parts in seen.items()}
+        for index, (sensor, name) in enumerate(self.places):
+            count = len(patches.get(index, ())) + len(self.tap(index).samples.get(context, ()))
+            if (index in patches or not patches) and count < FEWEST_SAMPLES:
+                raise ValueError(f"'{name}' of {sensor} saw {count} samples of '{context}'; it needs {FEWEST_SAMPLES}.")
+        for index, pooled in patches.items():
+            self.tap(index).learn(context, pooled.mT.numpy(force=True), pooled.device)
+
+    @property
+    def uncertainty(self) -> dict[str, Tensor]:
+        """By sensor, (batch,) from 0 to 1: the mean over its stages. 0.5 lies above nearly all sound samples."""
+        return self._mean(UNCERTAINTY)
+
+    @property
+    def weight(self) -> dict[str, Tensor]:
+        return self._mean(WEIGHT)
+
+    @property
+    def patch_uncertainty(self) -> dict[str, Tensor]:
+        """By sensor, (batch, rows, columns)."""
+        rows, columns = self.tap(0).patches
+        return {
+            s: v.reshape(-1, rows, columns) for s, v in self._mean(slice(PATCHES, PATCHES + rows * columns)).items()
+        }
+
+    @property
+    def context(self) -> dict[str, list[str]]:
+        """By sensor, the nearest for each sample, as its last stage sees it."""
+        return {
+            self.places[i][0]: [self.tap(i).profile.names[int(row)].context for row in self.readings[i][:, CONTEXT]]
+            for i in sorted(self.readings)
+        }
+
+    def tap(self, index: int) -> Tap:
+        return self.taps[index]  # type: ignore[return-value]
+
+    def around(self, model: nn.Module) -> nn.Module:
+        """One module for export. It returns the model's output, and then each sensor's uncertainty."""
+        return _Whole(model, self)
+
+    def save(self, path: str | Path) -> None:
+        """As safetensors."""
+        arrays, contexts = {}, []
+        for index in range(len(self.taps)):
+            tap = self.tap(index)
+            contexts.append([*tap.samples])
+            if tap.gate:
+                own = {name: tensor.numpy(force=True) for name, tensor in tap.gate.state_dict().items()}
+                own |= {part: getattr(tap.profile, part) for part in (*SUMS, "levels")} | {"gram": tap.gram}
+                own |= {f"samples.{number}": samples for number, samples in enumerate(tap.samples.values())}
+                arrays |= {f"{index}.{name}": np.ascontiguousarray(array) for name, array in own.items()}
+        first = self.tap(0)
+        about = {"format": FORMAT, "places": self.places, "contexts": contexts}
+        about |= {"patches": first.patches, "dimensions": first.dimensions, "layout": first.layout}
+        save_file(arrays, partial_path := f"{path}.partial", {SIGNATURE: json.dumps(about)})
+        os.replace(partial_path, path)
+
+    def load(self, path: str | Path, device: str | torch.device = "cpu") -> "Gates":
+        """Those that were saved from the same modules, with their own patches, dimensions and layout."""
+        try:
+            with safe_open(path, "numpy") as file:
+                about, arrays = (
+                    json.loads(file.metadata()[SIGNATURE]),
+                    {key: file.get_tensor(key) for key in file.keys()},
+                )
+        except (SafetensorError, TypeError, KeyError) as error:
+            raise ValueError(f"{path} holds no saved gates.") from error
+        if about["format"] > FORMAT:
+            raise ValueError(f"{path} has format {about['format']}, and this release reads {FORMAT}.")
+        if (places := [*map(tuple, about["places"])]) != self.places:
+            raise ValueError(f"{path} is of gates on {places}, and these are on {self.places}.")
+        for index, contexts in enumerate(about["contexts"]):
+            self.taps[index] = tap = Tap(tuple(about["patches"]), about["dimensions"], about["layout"])
+            own = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
+            if contexts:
+                gate = tap.new_gate(len(own["mean"]))
+                gate.load_state_dict({name: torch.tensor(own[name]) for name in gate.state_dict()})
+                profile = Profile(tuple(map(Name, contexts)), *(own[part] for part in (*SUMS, "levels")))
+                tap.adopt(gate.to(device), profile, own["gram"])
+                tap.samples = {context: own[f"samples.{number}"] for number, context in enumerate(contexts)}
+        return self
+
+    def _mean(self, columns: int | slice) -> dict[str, Tensor]:
+        if not self.readings:
+            raise RuntimeError(
+                "The gates have read nothing yet. Bundle a context or load them, and then run the model."
+            )
+        stages: dict[str, list[Tensor]] = {}
+        for index in sorted(self.readings):
+            stages.setdefault(self.places[index][0], []).append(self.readings[index][:, columns])
+        return {sensor: torch.stack(own).mean(0) for sensor, own in stages.items()}
+
+    def _hook(self, index: int, keys: Sequence[str], module: nn.Module, inputs: Any, output: Any) -> Any:
+        return changed(output, keys, partial(self._visit, index))
+
+    def _visit(self, index: int, features: Tensor) -> Tensor:
+        tap = self.tap(index)
+        if self._seen is not None:
+            self._seen.setdefault(index, []).append(tap.pool(tap.maps(features.detach())))
+        elif tap.gate is not None:
+            features, self.readings[index] = tap(features)
+        return features
+
+
+class _Whole(nn.Module):
+    def __init__(self, model: nn.Module, gates: Gates) -> None:
+        super().__init__()
+        self.model, self.gates = model, gates
+        self.training = model.training  # an exporter puts it back so
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        return self.model(*inputs), *self.gates.uncertainty.values()
+
+
+def module_at(model: nn.Module, name: str) -> tuple[nn.Module, list[str]]:
+    """And the keys that pick a tensor from its output."""
+    known, match = dict(model.named_modules(remove_duplicate=False)), PLACE.fullmatch(name)
+    if not match or match[1] not in known:
+        raise ValueError(
+            f"The model has no module '{name}'. The likeliest: {', '.join(likeliest(name, [*known][1:]))}."
+        )
+    return known[match[1]], re.findall(r"\[['\"]?(.+?)['\"]?\]", match[2])
+
+
+def likeliest(name: str, names: Sequence[str]) -> list[str]:
+    holding = sorted((other for other in names if name.lower() in other.lower()), key=len)
+    return [*dict.fromkeys([*holding[:5], *difflib.get_close_matches(name, names, 8, 0)])][:8]
+
+
+def changed(output: Any, keys: Sequence[str], change: Any) -> Any:
+    """A copy of a module's output in which one tensor is changed: the one at those keys, and past them the first."""
+    if isinstance(output, Tensor) and not keys:
+        return change(output)
+    if not isinstance(output, tuple | list | Mapping):
+        raise ValueError(f"A gate found a {type(output).__name__} where it looked for {[*keys] or 'a tensor'}.")
+    if isinstance(output, Mapping):
+        key, result = keys[0] if keys else next(iter(output)), copy.copy(output)
+        result[key] = changed(output[key], keys[1:], change)  # type: ignore[index]
+        return result
+    items, at = list(output), int(keys[0]) if keys else 0
+    items[at] = changed(items[at], keys[1:], change)
+    return type(output)(*items) if hasattr(output, "_fields") else type(output)(items)
