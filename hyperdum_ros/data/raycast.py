@@ -10,6 +10,7 @@ from hyperdum_ros.frame import Camera
 
 NOTHING, GROUND = -2, -1
 MATERIAL_COLOURS = {GLASS: (62, 50, 42), RUBBER: (34, 36, 40), LEAVES: (48, 104, 66), SKIN: (130, 160, 205)}
+GROUND_COLOURS = np.array([(62, 118, 88), (148, 152, 156), (92, 90, 90), (225, 225, 225)])
 
 
 class Rays:
@@ -83,6 +84,13 @@ def scan(rays: Rays, solids: NDArray, rng: np.random.Generator) -> NDArray:
     return (rays.origin + rays.directions[kept] * distance[kept, None]).astype(np.float32)
 
 
+def ground_at(x: NDArray, y: NDArray) -> NDArray:
+    """At places in the street: 0 for grass, 1 for pavement, 2 for road and 3 for a lane's marking."""
+    marking = (np.abs(y - LANE_M) < 1.6 * LANE_M) & (np.abs(y % LANE_M - LANE_M / 2) < 0.07) & (x % 9 < 4)
+    road, paved = ((y > ROAD_Y[0] - margin_m) & (y < ROAD_Y[1] + margin_m) for margin_m in (0, 3))
+    return np.select([marking, road, paved], [3, 2, 1], 0)
+
+
 def render(rays: Rays, size: tuple[int, int], solids: NDArray, travelled_m: float, rng: np.random.Generator) -> NDArray:
     """(height, width, 3) uint8 BGR."""
     distance, solid, face = rays.cast(solids)
@@ -93,10 +101,7 @@ def render(rays: Rays, size: tuple[int, int], solids: NDArray, travelled_m: floa
     colour = palette[solid] * np.array([0.75, 0.95, 1.15], np.float32)[face, None]
     colour[(material == WALL) & (z % 3 > 1.1) & (z % 3 < 2.4) & (np.where(face == 0, y, x) % 2.6 < 1.3)] = 88, 72, 60
     ground = solid == GROUND
-    colour[ground] = 62, 118, 88
-    colour[ground & (y > ROAD_Y[0] - 3) & (y < ROAD_Y[1] + 3)] = 148, 152, 156
-    colour[ground & (y > ROAD_Y[0]) & (y < ROAD_Y[1])] = 92, 90, 90
-    colour[ground & (np.abs(y - LANE_M) < 1.6 * LANE_M) & (np.abs(y % LANE_M - LANE_M / 2) < 0.07) & (x % 9 < 4)] = 225
+    colour[ground] = GROUND_COLOURS[ground_at(x[ground], y[ground])]
     grain = np.sin(np.floor(x * 5) * 12.9 + np.floor(y * 5) * 78.2 + np.floor(z * 5 + 0.5) * 37.7) * 437.5 % 1 - 0.5
     colour *= 1 + (grain * np.where(material == LEAVES, 0.7, 0.1))[:, None]
     sky = np.array([238, 222, 205]) - np.clip(rays.directions[:, 2:], 0, 1) * [10, 130, 260]

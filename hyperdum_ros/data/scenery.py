@@ -1,5 +1,6 @@
 """A seeded street with traffic, built from boxes. The road runs along x, and the ego vehicle drives at y = 0."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ ROAD_Y = (-4.4, 11.4)  # three lanes, and parking on both sides
 PAINT, GLASS, RUBBER, WALL, LEAVES, SKIN = range(6)
 SIZES = {"car": (4.4, 1.8, 1.5), "truck": (8.0, 2.4, 3.1), "pedestrian": (0.7, 0.7, 1.72), "cyclist": (1.8, 0.65, 1.7)}
 WHEELS = [(x, y, 0.0, 0.15, 0.12, 0.4, RUBBER) for x in (-0.3, 0.3) for y in (-0.44, 0.44)]
-PARTS = {  # x, y, bottom, length, width, height as shares of the whole, and the material
+PARTS: dict[str, Sequence[tuple]] = {  # x, y, bottom, length, width, height as shares of the whole, and the material
     "car": [
         (0, 0, 0.15, 1, 0.92, 0.33, PAINT),
         (-0.02, 0, 0.2, 0.9, 1, 0.42, PAINT),
@@ -101,11 +102,7 @@ class Street:
     def at(self, time_s: float) -> tuple[NDArray, Labels]:
         """Seen from the ego vehicle: (N, 11) solids, each a box, a material and a colour; and the road users."""
         solids, names, boxes = [], [], []
-        for thing in self._things:
-            box = thing.box.copy()
-            box[0] += (thing.speed_mps * np.cos(box[6]) - self.EGO_SPEED_MPS) * time_s
-            if abs(box[0]) > 100:
-                continue
+        for thing, box in self._near(time_s):
             parts = np.array(PARTS[thing.kind])
             sizes = parts[:, 3:6] * box[3:6]
             centres = (parts[:, :3] * box[3:6]) @ turn(box[6]).T + [box[0], box[1], 0] + sizes * [0, 0, 0.5]
@@ -114,3 +111,14 @@ class Street:
                 names.append(thing.kind)
                 boxes.append(box)
         return np.concatenate(solids), Labels(tuple(names), np.reshape(boxes, (-1, 7)))
+
+    def kinds_at(self, time_s: float) -> list[str]:
+        """What each of that time's solids is a part of."""
+        return [thing.kind for thing, _ in self._near(time_s) for _ in PARTS[thing.kind]]
+
+    def _near(self, time_s: float) -> Iterator[tuple[Thing, NDArray]]:
+        for thing in self._things:
+            box = thing.box.copy()
+            box[0] += (thing.speed_mps * np.cos(box[6]) - self.EGO_SPEED_MPS) * time_s
+            if abs(box[0]) <= 100:
+                yield thing, box
