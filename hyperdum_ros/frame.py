@@ -86,6 +86,7 @@ class Frame:
     ground_from_frame: NDArray | None = None
     origins: dict[str, NDArray] = field(default_factory=dict)  # where each lidar and radar is, if that is known
     radars: dict[str, NDArray | None] = field(default_factory=dict)  # targets, as `scans`; there may be none in one
+    intensities: dict[str, NDArray] = field(default_factory=dict)  # of each scan's points, for a model that wants them
 
     def origin(self, topic: str) -> NDArray:
         return self.origins.get(topic, ASSUMED_ORIGIN)
@@ -202,12 +203,24 @@ class SensorHealth:
     context: str | None = None  # the most similar one
     patches: NDArray | None = field(default=None, compare=False)  # over a camera's strip, or by a lidar's sectors
     cause: str | None = None  # what a person should know, where more than the state is known
+    over_image: bool = False  # whether a camera's patches lie over its whole image instead
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    topic: str  # of the image that it is of
+    labels: NDArray  # (height, width) uint8 indices of classes, at the model's size
+    confidence: NDArray  # (height, width): the probability of each
+    classes: tuple[str, ...]
+    palette: tuple[tuple[int, int, int], ...]  # RGB
 
 
 @dataclass(frozen=True)
 class Result:
     stamp_ns: int
     frame_id: str
-    detections: list[Detection] | None  # in `frame_id`. None when no sensor was usable; empty when nothing was seen
+    detections: list[Detection] | None  # in `frame_id`. None if none were looked for; empty if none were seen
     sensors: dict[str, SensorHealth]
     latency_ms: dict[str, float] = field(default_factory=dict)
+    usable: bool = True  # whether any sensor could look
+    segmentation: Segmentation | None = None

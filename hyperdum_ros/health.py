@@ -1,11 +1,13 @@
 """Each sensor's state, from its gate's readings over time."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from numpy.typing import NDArray
 
+from hyperdum_ros.detection.task import Slot
 from hyperdum_ros.frame import DEGRADED_ABOVE, SensorHealth
 from hyperdum_ros.hdc.spec import CONTEXT, UNCERTAINTY, WEIGHT
 from hyperdum_ros.runtime.model import Model
@@ -46,6 +48,21 @@ class Health:
     def __init__(self, model: Model) -> None:
         self._model, self._tracks = model, defaultdict[str, Track](Track)
         self._specs = {step.name: step.gate for step in model.card.steps if step.gate}
+        self._readings = {step.name: step.outputs[1] for step in model.card.steps if step.gate}
+
+    def readings(
+        self, topics: Iterable[str], slots: Iterable[Slot], outputs: Mapping[str, NDArray]
+    ) -> dict[str, tuple[str, NDArray] | None]:
+        """Each sensor's first gate and its reading, with the mean uncertainty and weight of all its stages."""
+        stages = defaultdict(list)
+        for topic, gate, row in slots:
+            if gate in self._readings:
+                stages[topic].append((gate, outputs[self._readings[gate]][row]))
+        found: dict[str, tuple[str, NDArray] | None] = dict.fromkeys(topics)
+        for topic, own in stages.items():
+            means = np.mean([reading[:CONTEXT] for _, reading in own], axis=0)
+            found[topic] = own[0][0], np.concatenate([means, own[0][1][CONTEXT:]])
+        return found
 
     def update(
         self, readings: Mapping[str, tuple[str, NDArray] | None], frozen: Collection[str] = ()

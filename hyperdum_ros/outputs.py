@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,13 +15,23 @@ from hyperdum_ros.messages.detections import detection_array
 from hyperdum_ros.messages.diagnostics import uncertainty_array
 from hyperdum_ros.messages.markers import marker_array
 from hyperdum_ros.messages.names import sensor_names
+from hyperdum_ros.messages.segments import colour_image, label_image, uncertainty_image
 from hyperdum_ros.messages.typestore import make
 
 NODE_NAME = "hyperdum"
+LABEL_IMAGE = "segmentation/labels"
+SEGMENTS = {
+    LABEL_IMAGE: label_image,
+    "segmentation/colour": colour_image,
+    "segmentation/uncertainty": uncertainty_image,
+}
+Product = Literal["detections", "segmentation", "uncertainty"]  # the last is a monitor's
 ALL_CAMERAS, ALL_LIDARS = "heatmap/all/cameras", "heatmap/all/lidars"  # for a view that suits any rig
 
 
-def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str, str, Callable[[], Any] | None]]:
+def outputs(
+    frame: Frame, result: Result, layout: Layout, product: Product = "detections"
+) -> Iterator[tuple[str, str, Callable[[], Any] | None]]:
     """Each topic under the node's name, its type, and a function that makes its message. The urgent ones come first.
 
     With no usable sensor, boxes have no function: an empty list would say that the road is clear.
@@ -30,7 +40,7 @@ def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str,
     frame_from_ground = np.eye(4) if frame.ground_from_frame is None else np.linalg.inv(frame.ground_from_frame)
 
     def pictures(*topics: str) -> Any:
-        return rasters.image(head, mosaic([camera_heatmap(frame.images[t], result.sensors[t].patches) for t in topics]))
+        return rasters.image(head, mosaic([camera_heatmap(frame.images[t], result.sensors[t]) for t in topics]))
 
     def ground(*topics: str) -> Any:
         live = [
@@ -41,11 +51,21 @@ def outputs(frame: Frame, result: Result, layout: Layout) -> Iterator[tuple[str,
         values = np.max(live, axis=0) if live else np.ones((1, 1))
         return rasters.occupancy_grid(head, values, 2 * layout.range_m, frame_from_ground)
 
-    yield (
-        "detections",
-        "vision_msgs/Detection3DArray",
-        None if boxes is None else partial(detection_array, head, boxes),
-    )
+    def segments(draw: Callable[..., Any]) -> Any:
+        assert result.segmentation
+        source = frame.images[result.segmentation.topic]
+        return rasters.image(
+            head, draw(result.segmentation, source.camera.size if source else result.segmentation.labels.shape[::-1])
+        )
+
+    if product == "detections":
+        yield (
+            "detections",
+            "vision_msgs/Detection3DArray",
+            None if boxes is None else partial(detection_array, head, boxes),
+        )
+    for name, picture in SEGMENTS.items() if product == "segmentation" else ():
+        yield name, "sensor_msgs/Image", partial(segments, picture) if result.segmentation else None
     yield "uncertainty", "diagnostic_msgs/DiagnosticArray", partial(uncertainty_array, head, result)
     for topic, name in names.items():
         yield (

@@ -26,6 +26,8 @@ class Settings:
         (), "The vehicle's outline in the base frame, whose returns are dropped: x min, x max, y min, y max."
     )
     model: str = _setting("", "A model folder. The shipped one if not given.")
+    plugins: tuple[str, ...] = _setting((), "Python modules and TensorRT libraries that the model may load.")
+    detect: bool = _setting(True, "If false, only the encoders and gates run, and only uncertainty is published.")
     engine: str = _setting("auto", f"One of {', '.join(ENGINES)}.", choices=ENGINES)
     threads: int = _setting(0, "CPU threads for the network. 0 takes the cores there are, up to 4.", limits=(0, 256))
     class_layer: str = _setting(
@@ -57,8 +59,10 @@ class Settings:
         flags = []
         for setting in fields(self):
             flag, value = flag_of(setting.name), getattr(self, setting.name)
-            if setting.name.endswith("_topics"):
-                flags += [f"{flag}={topic}" for topic in value]
+            if setting.type == tuple[str, ...]:
+                flags += [f"{flag}={item}" for item in value]
+            elif value is False:
+                flags.append(flag.replace("--", "--no-"))
             elif value != setting.default:
                 flags += [flag, *map(str, value)] if isinstance(value, tuple) else [f"{flag}={value}"]
         return flags
@@ -69,5 +73,5 @@ def usable_cores() -> int:
 
 
 def flag_of(setting: str) -> str:
-    """A list of topics is given one flag at a time."""
-    return "--" + setting.replace("_topics", "_topic").replace("_", "-")
+    """A list of names is given one flag at a time."""
+    return "--" + setting.replace("_topics", "_topic").replace("plugins", "plugin").replace("_", "-")

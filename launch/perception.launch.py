@@ -25,7 +25,7 @@ def actions(context: LaunchContext) -> list:
             raise FileNotFoundError(f"{path} does not exist.")
     overrides = {
         setting.name: ParameterValue(
-            LaunchConfiguration(setting.name), value_type=setting.type if setting.type in (int, float) else str
+            LaunchConfiguration(setting.name), value_type=setting.type if setting.type in (int, float, bool) else str
         )
         for setting in fields(Settings)
         if given[setting.name]

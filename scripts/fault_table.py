@@ -81,10 +81,10 @@ def runs_of(path: Path, model_name: str, sound_first: int, fitted: bool) -> dict
                 topic = topics[episode % len(topics)]
                 frame = Corruption(kind, severity, episode).of_frame(clean, topic) if kind else clean
                 result = pipeline.process(frame)
-                for sensor, seen in pipeline.task.readings(frame, pipeline.outputs, "symptoms").items():
-                    if seen and (sensor == topic or not kind):
-                        health = result.sensors[sensor]
-                        look = Look(sensor, seen[0], health.uncertainty, health.state == "degraded", seen[1])
+                for sensor, gate, row in pipeline.task.slots(frame):
+                    if sensor == topic or not kind:
+                        health, symptoms = result.sensors[sensor], pipeline.outputs[gate.replace("gate", "symptoms")]
+                        look = Look(sensor, gate, health.uncertainty, health.state == "degraded", symptoms[row])
                         highest = health.uncertainty == max(h.uncertainty for h in result.sensors.values() if h.context)
                         placed = touched(clean, frame, sensor, health.patches) if kind in LOCAL else look.placed
                         looks.append(replace(look, highest=highest, placed=placed))

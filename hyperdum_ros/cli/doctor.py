@@ -26,7 +26,7 @@ def doctor(
     from hyperdum_ros.pipeline import suited
     from hyperdum_ros.runtime.model import open_model
 
-    settings = suited(settings, open_model(settings.model))
+    settings = suited(settings, open_model(settings.model).card)
     if bag:
         from hyperdum_ros.evaluation.doctor import examine_bag
 

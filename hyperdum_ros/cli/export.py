@@ -5,12 +5,35 @@ from typing import Annotated
 
 import typer
 
+from hyperdum_ros.cli.options import with_settings
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.settings import Settings
 
+
+@with_settings
 def export(
-    model: Annotated[Path, typer.Argument(help="A model folder. Its card and safetensors are enough.")],
+    settings: Settings,
+    source: Annotated[Path, typer.Argument(help="A YAML description of your own model, or a model folder of ours.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to write. It may be the same one.")],
+    bags: Annotated[
+        list[Path] | None,
+        typer.Option("--bag", metavar="BAG", help="Sound driving, for your model's gates and check. May be repeated."),
+    ] = None,
 ) -> None:
-    """Make a model's ONNX graphs from its weights, and check them against PyTorch."""
-    from hyperdum_ros.learning import export as library
+    """Put gates into your own model and make it a model folder; or make a folder's graphs anew from its weights."""
+    if source.is_dir():
+        from hyperdum_ros.learning import export as library
 
-    print(f"Model: {library.export(model, out).folder.resolve()}")
+        return print(f"Model: {library.export(source, out).folder.resolve()}")
+    if not bags:
+        raise InputError("Give a --bag of driving with sound sensors, from which the gates learn what is usual.")
+    from hyperdum_ros.learning.porting.port import port, read_description
+
+    model = port(read_description(source), bags, out, settings)
+    difference = model.card.about["largest_difference"]
+    print(
+        "It has TensorRT plug-ins, so it could not be checked against the original."
+        if difference is None
+        else f"Its outputs differ from the original's by at most {difference:.1e} of their size."
+    )
+    print(f"Use it with: --model {out.resolve()}")

@@ -22,6 +22,7 @@ EXTRAS = {
     "huggingface_hub": "train",
     "torchhd": "bench",
     "ray": "fleet",
+    "tensorrt": "gpu",
 }
 
 app = typer.Typer(

@@ -19,8 +19,11 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "settings"]
     for setting in fields(Settings):
         kind, default = KINDS.get(setting.type, setting.type), setting.default
-        text = setting.metadata["help"] + " May be repeated." * setting.name.endswith("_topics")
-        option = typer.Option(flag_of(setting.name), help=text, show_default=bool(default))
+        text = setting.metadata["help"] + " May be repeated." * (setting.type == tuple[str, ...])
+        flag = flag_of(setting.name)
+        option = typer.Option(
+            f"{flag}/--no-{flag[2:]}" if kind is bool else flag, help=text, show_default=bool(default)
+        )
         default = None if default == () else default
         parameters.append(
             inspect.Parameter(

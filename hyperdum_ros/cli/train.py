@@ -8,10 +8,14 @@ from typing import Annotated
 import typer
 
 from hyperdum_ros.cli import runs
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.settings import Settings
+
+FOR_SEGMENTERS = {"bags", "out", "preset", "modalities", "steps", "weighting_steps", "licence"}
 
 
 def train(
+    call: typer.Context,
     bags: Annotated[
         list[Path], typer.Argument(metavar="BAG...", help="Bags with a topic of labels, datasets, or folders of them.")
     ],
@@ -20,12 +24,17 @@ def train(
         str | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune; `default` is the shipped one.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(help="small (to 51 m, for a CPU), or large (to 82 m, for GPUs). small if not given.")
+        str | None,
+        typer.Option(help="small (to 51 m, for a CPU) if not given. For GPUs: large (to 82 m), or paper on DeLiVER."),
+    ] = None,
+    modalities: Annotated[
+        list[str] | None,
+        typer.Option("--modality", metavar="NAME", help="On DeLiVER: camera, depth, event or lidar. May be repeated."),
     ] = None,
     classes: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME", help="In place of the usual four. May be repeated.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Of the detector. The preset's if not given.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of the network. The preset's if not given.")] = None,
     symptom_steps: Annotated[
         int | None, typer.Option(min=1, help="Of each branch that shows a sensor's faults.")
     ] = None,
@@ -56,12 +65,30 @@ def train(
         str, typer.Option(help="The terms that the data puts on the weights, for the card.")
     ] = "not stated",
 ) -> None:
-    """Train a model on labelled bags. Run the same command again to resume."""
+    """Train a detector on labelled bags, or a segmenter on DeLiVER. Run the same command again to resume."""
+    from hyperdum_ros.data.datasets.deliver import Deliver
     from hyperdum_ros.data.drives import find_drives
     from hyperdum_ros.detection.matching import are_road_users
     from hyperdum_ros.learning import train as library
     from hyperdum_ros.learning.recipe import SIMULATED_FRAMES, Recipe, class_names, starting_point
 
+    if any(map(Deliver.drives, bags)):
+        from hyperdum_ros.learning import segmentation_model
+
+        given = (
+            p
+            for p in call.command.params
+            if p.name not in FOR_SEGMENTERS and call.params[p.name] not in (p.default, ())
+        )
+        if unused := next(given, None):
+            raise InputError(f"{unused.opts[0]} is for detectors, and DeLiVER trains a segmenter.")
+        if len(bags) > 1 or not (bags[0] / "img").is_dir():
+            raise InputError("To train on DeLiVER, give only the folder that holds img/. Its train split is used.")
+        about = {"licence": licence}
+        segmenter = segmentation_model.train(bags[0], out, preset or "small", modalities, steps, weighting_steps, about)
+        return print(f"Model: {segmenter.folder.resolve()}")
+    if modalities:
+        raise InputError("--modality is for DeLiVER. Give the folder that holds its img/.")
     paths = tuple(drive.resolve() for drive in find_drives(bags))
     contexts = runs.contexts_of(context, list(paths))
     sizes, folder = starting_point(preset, parent)

@@ -47,6 +47,7 @@ WHOLE = Span()
 class Bag(ABC):
     protocol = "hyperdum"  # by which its kind is usually scored
     context: str | None = None  # such as night, if it says so
+    case: str | None = None  # the failure of a sensor that it shows, if it says so
     half_view: float | None = None  # to each side of straight ahead in which it is labelled, if it says so
 
     path: Path

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.random import Generator
 from numpy.typing import NDArray
 
@@ -75,6 +76,9 @@ class Corruption:
             return replace(frame, images=frame.images | {topic: spoilt})
         if (scan := frame.scans.get(topic)) is not None:
             points = self.of_points(scan, frame.origin(topic), frame.stamp_ns)
+            if topic in frame.intensities:  # each new point takes the nearest old one's
+                nearest = scipy.spatial.KDTree(scan, balanced_tree=False).query(points)[1]
+                frame = replace(frame, intensities=frame.intensities | {topic: frame.intensities[topic][nearest]})
             return replace(frame, scans=frame.scans | {topic: points if len(points) else None})
         if (targets := frame.radars.get(topic)) is not None:
             return replace(

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from hyperdum_ros.data.bag import Bag
 from hyperdum_ros.data.datasets.aimotive import AiMotive
+from hyperdum_ros.data.datasets.deliver import Deliver
 from hyperdum_ros.data.datasets.kitti import Kitti
 from hyperdum_ros.data.datasets.nuscenes import NuScenes
 from hyperdum_ros.data.ros_bag import RosBag
 from hyperdum_ros.errors import InputError
 
-KINDS: tuple[type[Bag], ...] = (RosBag, Kitti, NuScenes, AiMotive)
+KINDS: tuple[type[Bag], ...] = (RosBag, Kitti, NuScenes, AiMotive, Deliver)
 MAX_DEPTH = 8  # of the folders under a given one, in which drives are looked for
 SAMPLE_BYTES = 4096
 RESULT = "summary.json"  # of a folder of results, whose bags are no drives
@@ -55,7 +56,7 @@ def _known(path: Path) -> tuple[type[Bag], Path]:
         raise InputError(f"{path} does not exist.")
     raise InputError(
         f"{path} is no readable bag. Give a ROS 2 bag's folder, an .mcap, .db3 or .bag file, or a folder of KITTI, "
-        "nuScenes or aiMotive."
+        "nuScenes, aiMotive or DeLiVER."
     )
 
 

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from hyperdum_ros.data.bag import WHOLE, Bag, Record, Span
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.intake import Intake
+from hyperdum_ros.sensors.modalities import USUAL, Wants
 from hyperdum_ros.sensors.radars import Sign, sign_of
 from hyperdum_ros.sensors.rig import CLOUDS, TF, find_rig
 from hyperdum_ros.sensors.rig_file import read_rig_file
@@ -30,7 +31,9 @@ class Recording:
     A missing transform ends the run, unless it is only a radar's.
     """
 
-    def __init__(self, bag: Bag, settings: Settings, min_image_width: int, span: Span = WHOLE) -> None:
+    def __init__(
+        self, bag: Bag, settings: Settings, min_image_width: int, span: Span = WHOLE, wants: Wants = USUAL
+    ) -> None:
         self.start_ns, self.stop_ns = span.within(bag)
         if (length_ns := min(self.stop_ns, bag.start_ns + bag.duration_ns) - self.start_ns) <= 0:
             raise InputError(
@@ -38,8 +41,8 @@ class Recording:
             )
         rig_file = read_rig_file(settings.rig)
         signs = {topic: _first_sign(bag, topic) for topic, kind in bag.types.items() if kind == CLOUDS[0]}
-        self.bag, self.rig = bag, find_rig(bag.types, settings, rig_file.cameras, signs)
-        self.intake = Intake(self.rig, rig_file, settings, min_image_width, self._note)
+        self.bag, self.rig = bag, find_rig(bag.types, settings, rig_file.cameras, signs, wants.modalities)
+        self.intake = Intake(self.rig, rig_file, settings, min_image_width, self._note, wants)
         self.expected_frames = -(-bag.counts[self.rig.sensors[0]] * length_ns // bag.duration_ns)
         self._calibrated = False
         self._skipped: Counter[str] = Counter()

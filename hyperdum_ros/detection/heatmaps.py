@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hyperdum_ros.detection.places import in_strip
 from hyperdum_ros.detection.raster import cell_centres
 from hyperdum_ros.detection.strips import view_of
-from hyperdum_ros.frame import Camera, Image
+from hyperdum_ros.frame import Camera, Image, SensorHealth
 from hyperdum_ros.hdc.spec import sector_of
 
 WIDTH, TILE_HEIGHT = 384, 216
@@ -21,21 +21,23 @@ GRID_CELLS = 64  # to a side of a lidar's or a radar's heat map
 
 
 @lru_cache(maxsize=64)
-def _places(camera: Camera) -> NDArray:
-    """(2, rows, columns): how far across and down the strip each coarse pixel is."""
+def _places(camera: Camera, over_image: bool) -> NDArray:
+    """(2, rows, columns): how far across and down the strip, or the image, each coarse pixel is."""
     columns, rows = WIDTH // COARSE, max(round(WIDTH / COARSE * camera.size[1] / camera.size[0]), 1)
     pixels = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).reshape(-1, 2)
+    if over_image:
+        return ((pixels + 0.5) / [columns, rows]).T.reshape(2, rows, columns)
     across, down, _ = view_of(camera).locate(camera.resized(columns, rows).rays(pixels) + camera.pose[:3, 3])
     return np.stack([across, down]).reshape(2, rows, columns)
 
 
-def camera_heatmap(image: Image | None, patches: NDArray | None) -> NDArray:
+def camera_heatmap(image: Image | None, health: SensorHealth) -> NDArray:
     """The redder, the less familiar. Rows that the network does not look at are dimmed, and no image is all red."""
-    if image is None or patches is None:
+    if image is None or health.patches is None:
         return np.tile(TINT, (TILE_HEIGHT, WIDTH, 1))
-    across, down = _places(image.camera)
+    across, down = _places(image.camera, health.over_image)
     watched, size = (down >= 0) & (down <= 1), (WIDTH, len(down) * COARSE)
-    tinted = np.where(watched, 0.7 * in_strip(across, down, patches), 0.5).astype(np.float32)
+    tinted = np.where(watched, 0.7 * in_strip(across, down, health.patches), 0.5).astype(np.float32)
     tint, share = (
         cv2.resize(layer, size, interpolation=cv2.INTER_NEAREST) for layer in (watched[..., None] * TINT, tinted)
     )

@@ -57,7 +57,7 @@ def fit_widening(evidence: NDArray, squared_errors: NDArray, firmness: float) ->
 @dataclass(frozen=True)
 class Scorer:
     layer: ClassLayer
-    layers: ClassLayers
+    layers: ClassLayers | None  # a ported model has its own scores
     objectness: NDArray  # (FEATURES,) logistic coefficients for the chance that a box is a hit
     widening: NDArray  # (FEATURES,) for the log of the factor on the head's own covariance
     # What a rig's labels have made of each group's score, at SCORE_STEPS
@@ -65,10 +65,15 @@ class Scorer:
 
     def scores(self, rows: NDArray, evidence: NDArray, classes: Sequence[str]) -> NDArray:
         """(N, K + 1): the chance of a hit, times the class probabilities. The last column is for no class."""
-        scores = sigmoid(evidence @ self.objectness)[:, None] * self.layers.probabilities(rows[:, CLASSES:], self.layer)
+        assert self.layers
+        chances = self.layers.probabilities(rows[:, CLASSES:], self.layer)
+        return self.mapped(sigmoid(evidence @ self.objectness)[:, None] * chances, classes)
+
+    def mapped(self, scores: NDArray, classes: Sequence[str]) -> NDArray:
+        """Through the score maps."""
         group, before = group_scores(scores, classes)
         after = np.choose(group, [np.interp(before, SCORE_STEPS, values) for values in self.score_maps])
-        own = np.c_[np.isin(classes, PEOPLE) == group[:, None], np.zeros(len(rows), bool)]
+        own = np.c_[np.isin(classes, PEOPLE) == group[:, None], np.zeros(len(scores), bool)]
         ratio = np.where(before > 0, after / np.maximum(before, 1e-30), 1)
         room = (1 - after) / np.maximum(scores.sum(1) - before, 1e-9)
         return scores * np.where(own, ratio[:, None], np.minimum(np.minimum(ratio, room), 1)[:, None])

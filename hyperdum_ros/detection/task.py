@@ -1,7 +1,8 @@
 """3D detection, as the pipeline sees it: inputs for the engine, and meaning for its outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,14 @@ from hyperdum_ros.detection.sources import Raster, Strips
 from hyperdum_ros.detection.strips import View, view_at_stamp
 from hyperdum_ros.detection.sweeps import radar_sweep
 from hyperdum_ros.frame import ASSUMED_ORIGIN, NO_POINTS, UNKNOWN, Detection, Frame, SensorHealth
+
+
+class Slot(NamedTuple):
+    """Where a sensor that gave something is judged."""
+
+    topic: str
+    gate: str
+    row: int  # of that gate's reading and symptoms
 
 
 @lru_cache(maxsize=16)
@@ -48,16 +57,13 @@ class DetectionTask:
             inputs["radar_sweeps"] = np.stack([given.get(topic, spare)[0] for topic in frame.radars])
         return inputs
 
-    def readings(
-        self, frame: Frame, outputs: dict[str, NDArray], kind: str = "reading"
-    ) -> dict[str, tuple[str, NDArray] | None]:
-        """For each sensor, its gate and its row of that gate's reading, or of its symptoms."""
-        return {
-            topic: (f"{sensor}_gate", outputs[name][slot]) if data is not None and name in outputs else None
-            for sensor, gave in frame.kinds.items()
-            for name in [f"{sensor}_{kind}"]
-            for slot, (topic, data) in enumerate(gave.items())
-        }
+    def slots(self, frame: Frame) -> Iterator[Slot]:
+        for kind, gave in frame.kinds.items():
+            yield from (Slot(t, f"{kind}_gate", row) for row, (t, data) in enumerate(gave.items()) if data is not None)
+
+    def located(self, frame: Frame, sensors: dict[str, SensorHealth]) -> dict[str, SensorHealth]:
+        """Its patches are already as heat maps take them."""
+        return sensors
 
     def decode(self, frame: Frame, outputs: dict[str, NDArray], sensors: dict[str, SensorHealth]) -> list[Detection]:
         rows, classes = find_objects(outputs["head"][0], self.layout), self.layout.classes
@@ -70,23 +76,7 @@ class DetectionTask:
         evidence = evidence_of(rows, classes, doubts)
         scores = self.scorer.scores(rows, evidence, classes)
         covariances = covariances_of(rows, boxes[:, 6]) * self.scorer.covariance_factors(evidence)[:, None]
-        total = scores.sum(1)
-        kept = np.flatnonzero((total >= self.min_score) & ~is_own_body(boxes))
-        kept = kept[np.argsort(-total[kept], kind="stable")]
-        places = np.reshape(list(local.values()), (len(local), len(rows))).T
-        return [
-            Detection(
-                tuple(box[:3]),
-                tuple(box[3:6]),
-                box[6],
-                dict(sorted(zip((*classes, UNKNOWN), chances, strict=True), key=lambda pair: -pair[1])),
-                tuple(covariance),
-                {topic: value for topic, value in zip(local, own, strict=True) if value >= 0},
-            )
-            for box, chances, covariance, own in zip(
-                *(part[kept].tolist() for part in (boxes, scores, covariances, places)), strict=True
-            )
-        ]
+        return detections_of(boxes, scores, covariances, local, classes, self.min_score)
 
     def _uncertainty_at(self, centres: NDArray, frame: Frame, topic: str, health: SensorHealth) -> NDArray:
         if health.patches is None:
@@ -97,3 +87,31 @@ class DetectionTask:
             return np.full(len(centres), np.nan)
         returns = self._echoes if topic in frame.radars else self.coverage.latest
         return sector_at(centres, frame.origin(topic), health.patches, returns.get(topic))
+
+
+def detections_of(
+    boxes: NDArray,
+    scores: NDArray,
+    covariances: NDArray,
+    local: Mapping[str, NDArray],
+    classes: Sequence[str],
+    min_score: float,
+) -> list[Detection]:
+    """Best first, from (N, K + 1) scores and each sensor's (N,) uncertainty at the boxes."""
+    total = scores.sum(1)
+    kept = np.flatnonzero((total >= min_score) & ~is_own_body(boxes))
+    kept = kept[np.argsort(-total[kept], kind="stable")]
+    places = np.reshape(list(local.values()), (len(local), len(boxes))).T
+    return [
+        Detection(
+            tuple(box[:3]),
+            tuple(box[3:6]),
+            box[6],
+            dict(sorted(zip((*classes, UNKNOWN), chances, strict=True), key=lambda pair: -pair[1])),
+            tuple(covariance),
+            {topic: value for topic, value in zip(local, own, strict=True) if value >= 0},
+        )
+        for box, chances, covariance, own in zip(
+            *(part[kept].tolist() for part in (boxes, scores, covariances, places)), strict=True
+        )
+    ]

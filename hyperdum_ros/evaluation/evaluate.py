@@ -19,6 +19,7 @@ from hyperdum_ros.evaluation.scoring.comparison import comparison, conclusions
 from hyperdum_ros.evaluation.scoring.metrics import scores_of
 from hyperdum_ros.evaluation.scoring.outcome import Outcome, read_outcome, together
 from hyperdum_ros.evaluation.scoring.requirements import Requirement
+from hyperdum_ros.evaluation.scoring.segments import pixel_scores
 from hyperdum_ros.evaluation.scoring.tables import Table
 from hyperdum_ros.evaluation.workers import Failure, Workers
 
@@ -35,10 +36,33 @@ class Questions:
 def evaluate(fleet: Fleet, questions: Questions, workers: Workers, clips: int = 0) -> Parts:
     """Returns the summary."""
     assert fleet.plan.scoring
+    segments = bool(fleet.card.ported and fleet.card.ported.segments and not fleet.plan.scoring.recorded)
+    if not fleet.plan.settings.detect:
+        raise InputError("With --no-detect there is nothing to score. Use `hyperdum replay`.")
+    if segments and (questions.baseline or questions.severities):
+        raise InputError(
+            "--baseline and --robustness are for detectors. A segmentation is scored by its failure cases."
+        )
     earlier = _baseline_folders(questions.baseline, fleet) if questions.baseline else {}
     if any(one.metric.startswith("latency") for one in questions.requirements):  # an earlier run's says nothing
         fleet.jobs = {name: replace(job, afresh=True) for name, job in fleet.jobs.items()}
     fleet.run(workers)
+    if segments:
+        scores, pictures = pixel_scores([summary["pixels"] for summary in fleet.summaries.values()]), Parts()
+    else:
+        scores, pictures = _box_scores(fleet, questions, earlier, workers)
+    checked = [requirement.check(scores["metrics"]) for requirement in questions.requirements]
+    checked += [(False, f"Not met: {len(fleet.failures)} of the runs failed.")] * bool(checked and fleet.failures)
+    return fleet.publish(
+        scores | {"requirements": [{"met": met, "text": text} for met, text in checked]}, pictures, clips
+    )
+
+
+def _box_scores(
+    fleet: Fleet, questions: Questions, earlier: Mapping[str, Path], workers: Workers
+) -> tuple[Parts, Parts]:
+    """And the pictures."""
+    assert fleet.plan.scoring
     outcomes = {name: read_outcome(fleet.jobs[name].out) for name in fleet.summaries}
     outcome, tables, changes = together(list(outcomes.values())), list[Table](), list[str]()
     if fleet.plan.faults and not outcome.frames.faulted.any():
@@ -53,16 +77,11 @@ def evaluate(fleet: Fleet, questions: Questions, workers: Workers, clips: int = 
     if questions.severities:
         tables.append(_under_faults(fleet, outcomes, questions.severities, workers))
     scores = scores_of(outcome, fleet.plan.scoring.protocol, tables)
-    checked = [requirement.check(scores["metrics"]) for requirement in questions.requirements]
-    checked += [(False, f"Not met: {len(fleet.failures)} of the runs failed.")] * bool(checked and fleet.failures)
-    scores |= {
-        "verdict": changes + scores["verdict"],
-        "requirements": [{"met": met, "text": text} for met, text in checked],
-    }
+    scores["verdict"][:0] = changes
     if len(fleet.jobs) == 1:  # the drive's own pictures are the page's
-        return fleet.publish(scores, {}, clips)
+        return scores, {}
     mistakes = worst_of(one | {"drive": name} for name in outcomes for one in fleet.pictures(name)["mistakes"])
-    return fleet.publish(scores, {"curves": charts().curves(outcome), "mistakes": mistakes}, clips)
+    return scores, {"curves": charts().curves(outcome), "mistakes": mistakes}
 
 
 def _baseline_folders(baseline: Path, fleet: Fleet) -> dict[str, Path]:

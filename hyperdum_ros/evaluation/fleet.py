@@ -20,6 +20,7 @@ from hyperdum_ros.staging import PARTIAL, check_replaceable, staged
 
 FORMAT, SIGNATURE = 1, "hyperdum_fleet_format"
 CLIPS, CLIP_S = "clips", 4.0
+HEADLINES = {"vehicle.ap": "Vehicle AP", "person.ap": "Person AP", "miou": "mIoU"}
 MOMENTS = 24  # on the page
 
 
@@ -34,7 +35,8 @@ def names_of(drives: Sequence[Path]) -> list[str]:
 
 
 def resumed(job: Job) -> Parts:
-    if not job.afresh and (summary := job.done()):
+    """Whether a plug-in has changed cannot be told."""
+    if not (job.afresh or job.settings.plugins) and (summary := job.done()):
         return summary | {"reused": True}
     for leftover in job.out.glob(f"{PARTIAL}*"):  # of a worker that was killed
         shutil.rmtree(leftover)
@@ -54,7 +56,8 @@ class Fleet:
 
     def __init__(self, drives: Sequence[Path], plan: Job) -> None:
         check_replaceable(plan.out, (SUMMARY, REPORT), SUMMARY, SIGNATURE)
-        suited(plan.settings, open_model(plan.settings.model))  # so that a wrong model is said once
+        self.card = open_model(plan.settings.model).card
+        self._suited = suited(plan.settings, self.card)
         self.plan, self.summaries, self.failures = plan, dict[str, Parts](), dict[str, str]()
         self.jobs = {n: replace(plan, path=p, out=plan.out / n) for n, p in zip(names_of(drives), drives, strict=True)}
         for job in self.jobs.values():
@@ -110,12 +113,9 @@ class Fleet:
         """A clip that is there already may have been labelled since, and stays."""
         job, moment["clip"] = self.jobs[moment["drive"]], f"{CLIPS}/{moment['drive']}-{moment['time_s']:.1f}s"
         if not (target := self.plan.out / moment["clip"]).exists():
-            span, settings = (
-                Span(max(moment["time_s"] - CLIP_S / 2, 0), CLIP_S),
-                suited(job.settings, open_model(job.settings.model)),
-            )
+            span = Span(max(moment["time_s"] - CLIP_S / 2, 0), CLIP_S)
             with staged(self.plan.out / CLIPS) as scratch:
-                cut_clip(job.path, span, settings, scratch / target.name)
+                cut_clip(job.path, span, self._suited, scratch / target.name, self.card.wants)
 
 
 def _outline(summary: Parts) -> Parts:
@@ -124,4 +124,8 @@ def _outline(summary: Parts) -> Parts:
     }
     states = {topic: sensor["frames"] for topic, sensor in summary.get("sensors", {}).items()}
     kept["troubled"] = any(counts.keys() - {"ok"} for counts in states.values())
-    return kept | {"sensors": states, "ap": [summary.get("metrics", {}).get(f"{g}.ap") for g in ("vehicle", "person")]}
+    metrics = summary.get("metrics", {})
+    return kept | {
+        "sensors": states,
+        "headlines": {title: metrics[key] for key, title in HEADLINES.items() if key in metrics},
+    }

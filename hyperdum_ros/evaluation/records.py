@@ -11,22 +11,22 @@ from pydantic_core import to_json
 from hyperdum_ros.data.bag_writer import bag_writer
 from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.evaluation.run import Step
-from hyperdum_ros.frame import Detection, Result
-from hyperdum_ros.outputs import ALL_CAMERAS, NODE_NAME, outputs
+from hyperdum_ros.frame import Detection, Result, Segmentation
+from hyperdum_ros.outputs import ALL_CAMERAS, LABEL_IMAGE, NODE_NAME, Product, outputs
 
 FRAMES, BAG = "frames.jsonl", "detections"
 DIGITS = 5
 IMAGE_EVERY = 10  # frames: a heat map for each would outgrow the input bag
 
 
-def recorded(steps: Iterable[Step], folder: Path, layout: Layout) -> Iterator[Step]:
+def recorded(steps: Iterable[Step], folder: Path, layout: Layout, product: Product) -> Iterator[Step]:
     """The same steps, each once it is written."""
     with (folder / FRAMES).open("wb", buffering=0) as lines, bag_writer(folder / BAG, compressed=True) as write:
         for index, step in enumerate(steps):
             result = step.result
             lines.write(to_json(frame_record(result) | {"time_s": round(step.time_s, DIGITS)}) + b"\n")
-            for topic, kind, message in outputs(step.frame, result, layout):
-                due = kind != "sensor_msgs/Image" or index % IMAGE_EVERY == 0
+            for topic, kind, message in outputs(step.frame, result, layout, product):
+                due = kind != "sensor_msgs/Image" or topic == LABEL_IMAGE or index % IMAGE_EVERY == 0
                 if message and due and topic not in ("points", ALL_CAMERAS):  # the input bag has the scans
                     write(f"/{NODE_NAME}/{topic}", message(), result.stamp_ns)
             yield step
@@ -37,15 +37,22 @@ def frame_record(result: Result) -> dict[str, Any]:
     return {
         "stamp_ns": result.stamp_ns,
         "frame_id": result.frame_id,
-        "usable": result.detections is not None,
+        "usable": result.usable,
         "latency_ms": {stage: round(taken, 3) for stage, taken in result.latency_ms.items()},
-        "detections": list(_detections(result.detections or [])),
+        "detections": None if result.usable and result.detections is None else [*_detections(result.detections or [])],
+        **({"segmentation": _shares(result.segmentation)} if result.segmentation else {}),
         "sensors": {
             topic: {"uncertainty": round(h.uncertainty, DIGITS), "weight": round(h.weight, DIGITS)}
             | {"state": h.state, "context": h.context, "cause": h.cause}
             for topic, h in result.sensors.items()
         },
     }
+
+
+def _shares(found: Segmentation) -> dict[str, Any]:
+    shares = (np.bincount(found.labels.ravel()) / found.labels.size).round(DIGITS).tolist()
+    classes = {name: share for name, share in zip(found.classes, shares, strict=False) if share}
+    return {"classes": classes, "uncertainty": round(1 - float(found.confidence.mean()), DIGITS)}
 
 
 def _detections(boxes: list[Detection]) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """One drive, into a folder of results."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from hyperdum_ros.evaluation.report.gallery import Gallery
 from hyperdum_ros.evaluation.report.mistakes import worst_mistakes
 from hyperdum_ros.evaluation.report.page import PICTURES, REPORT, charts, write_page
 from hyperdum_ros.evaluation.run import Run, Step
-from hyperdum_ros.evaluation.scoring.answers import answer_of, examine_recorded
+from hyperdum_ros.evaluation.scoring.answers import examine_recorded, examine_step
 from hyperdum_ros.evaluation.scoring.examiner import Examiner
 from hyperdum_ros.evaluation.scoring.metrics import scores_of
 from hyperdum_ros.evaluation.scoring.outcome import OUTCOME
+from hyperdum_ros.evaluation.scoring.segments import PixelExaminer, pixel_scores
 from hyperdum_ros.frame import KINDS
 from hyperdum_ros.sensors.rig_file import read_rig_file
 from hyperdum_ros.sensors.transforms import TransformTree
@@ -37,14 +39,22 @@ def replay(job: Job) -> Parts:
     with open_bag(job.path) as bag, staged(job.out, FILES) as folder:
         summary: Parts = {SIGNATURE: FORMAT, "job": job.key(), "bag": bag.name, "injected": [*map(str, job.faults)]}
         pictures, tree = Parts(), TransformTree(read_rig_file(job.settings.rig).edges())
-        examiner: Examiner | None
+        examiner = None
         if job.scoring and job.scoring.recorded:
             examiner, about = examine_recorded(bag, job.span, job.scoring, tree)
             summary |= about | {"frame_id": job.settings.base_frame}
         else:
-            run = Run(bag, job)
-            examiner = Examiner(bag, job.span, job.scoring, run.layout.classes, tree) if job.scoring else None
-            summary |= _detect(run, examiner, None if job.only_scores else folder, pictures)
+            run, shown = Run(bag, job), None if job.only_scores else folder
+            if not job.scoring:
+                summary |= _detect(run, lambda step: None, shown, pictures)
+            elif run.pipeline.product == "segmentation":
+                assert run.pipeline.model.card.ported
+                pixels = PixelExaminer(bag, job.scoring, run.pipeline.model.card.ported.classes)
+                summary |= _detect(run, pixels.add, shown, pictures) | {"pixels": pixels.conclude()}
+                summary |= pixel_scores([summary["pixels"]])
+            else:
+                examiner = Examiner(bag, job.span, job.scoring, run.layout.classes, tree)
+                summary |= _detect(run, partial(examine_step, examiner), shown, pictures)
         if examiner:
             _score(examiner, bag, job, folder, summary, pictures)
         if not job.only_scores:
@@ -63,23 +73,23 @@ def check_apart(job: Job) -> None:
             raise InputError(f"The results would be written over {given}. Give another --out.")
 
 
-def _detect(run: Run, examiner: Examiner | None, folder: Path | None, pictures: Parts) -> Parts:
+def _detect(run: Run, examine: Callable[[Step], None], folder: Path | None, pictures: Parts) -> Parts:
     """Without a folder, nothing is written or drawn."""
     recording, pipeline = run.recording, run.pipeline
     history, gallery = History(), Gallery(recording.expected_frames, run.layout)
-    steps: Iterator[Step] = recorded(run, folder, run.layout) if folder else iter(run)
+    steps: Iterator[Step] = recorded(run, folder, run.layout, pipeline.product) if folder else iter(run)
     with closing(steps):  # type: ignore[type-var]
         for step in steps:
             history.add(step.time_s, step.result)
             if folder:
                 gallery.add(step)
-            if examiner and examiner.label_for(step.result.stamp_ns):
-                examiner.add(answer_of(step, recording.bag, run.layout.classes))
+            examine(step)
     kinds = {topic: kind for kind, topics in zip(KINDS, recording.rig.roles, strict=True) for topic in topics}
     if folder:
         pictures |= gallery.pictures() | {"timeline": charts().timeline(history)}
     return {
         "model": pipeline.model.folder.resolve().name,
+        "product": pipeline.product,
         "engine": pipeline.engine.name,
         "threads": pipeline.settings.cpu_threads,
         "frame_id": recording.intake.frame_id,

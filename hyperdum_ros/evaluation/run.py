@@ -33,7 +33,9 @@ class Run:
     def __init__(self, bag: Bag, job: Job) -> None:
         self.pipeline = _pipeline(job.settings, digest_of(model_folder(job.settings.model)))
         self.layout = self.pipeline.model.card.layout
-        self.recording = Recording(bag, self.pipeline.settings, self.layout.strip_width, job.span)
+        self.recording = Recording(
+            bag, self.pipeline.settings, self.layout.strip_width, job.span, self.pipeline.model.card.wants
+        )
         self._injector = Injector(job.faults, self.recording.rig)
 
     def __iter__(self) -> Iterator[Step]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from torch import Tensor, nn
@@ -23,7 +24,6 @@ from hyperdum_ros.hdc.spec import CONTEXT, PATCHES, UNCERTAINTY, WEIGHT
 from hyperdum_ros.hdc.tap import Layout, Tap
 
 FORMAT, SIGNATURE = 1, "hyperdum_gates"
-PLACE = re.compile(r"([^\[\]]*)((?:\[[^\[\]]+\])*)")
 
 
 def attach(
@@ -42,7 +42,7 @@ def attach(
 
 
 class Gates(nn.Module):
-    """They are no part of the model, whose parameters and state_dict stay its own. `parameters()` are their weighting."""
+    """They are no part of the model, whose state_dict stays its own. Their `parameters()` are the weighting."""
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class Gates(nn.Module):
         self.taps = nn.ModuleList(Tap(patches, dimensions, layout) for _ in self.places)
         self.readings: dict[int, Tensor] = {}  # by tap, of its latest call
         self._seen: dict[int, list[Tensor]] | None = None
+        self._suspended = False
         found = [module_at(model, name) for _, name in self.places]
         self._hooks = [
             module.register_forward_hook(partial(self._hook, i, keys)) for i, (module, keys) in enumerate(found)
@@ -67,6 +68,15 @@ class Gates(nn.Module):
     def detach(self) -> None:
         for hook in self._hooks:
             hook.remove()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """The model runs as if they were not there."""
+        self._suspended = True
+        try:
+            yield
+        finally:
+            self._suspended = False
 
     @contextmanager
     def bundling(self, context: str) -> Iterator[None]:
@@ -119,7 +129,7 @@ class Gates(nn.Module):
 
     def save(self, path: str | Path) -> None:
         """As safetensors."""
-        arrays, contexts = {}, []
+        arrays, contexts = dict[str, NDArray](), []
         for index in range(len(self.taps)):
             tap = self.tap(index)
             contexts.append([*tap.samples])
@@ -138,10 +148,8 @@ class Gates(nn.Module):
         """Those that were saved from the same modules, with their own patches, dimensions and layout."""
         try:
             with safe_open(path, "numpy") as file:
-                about, arrays = (
-                    json.loads(file.metadata()[SIGNATURE]),
-                    {key: file.get_tensor(key) for key in file.keys()},
-                )
+                about, keys = json.loads(file.metadata()[SIGNATURE]), file.keys()
+                arrays = {key: file.get_tensor(key) for key in keys}
         except (SafetensorError, TypeError, KeyError) as error:
             raise ValueError(f"{path} holds no saved gates.") from error
         if about["format"] > FORMAT:
@@ -170,7 +178,7 @@ class Gates(nn.Module):
         return {sensor: torch.stack(own).mean(0) for sensor, own in stages.items()}
 
     def _hook(self, index: int, keys: Sequence[str], module: nn.Module, inputs: Any, output: Any) -> Any:
-        return changed(output, keys, partial(self._visit, index))
+        return output if self._suspended else changed(output, keys, partial(self._visit, index))
 
     def _visit(self, index: int, features: Tensor) -> Tensor:
         tap = self.tap(index)
@@ -193,12 +201,17 @@ class _Whole(nn.Module):
 
 def module_at(model: nn.Module, name: str) -> tuple[nn.Module, list[str]]:
     """And the keys that pick a tensor from its output."""
-    known, match = dict(model.named_modules(remove_duplicate=False)), PLACE.fullmatch(name)
-    if not match or match[1] not in known:
+    known, (path, keys) = dict(model.named_modules(remove_duplicate=False)), place_of(name)
+    if path not in known:
         raise ValueError(
-            f"The model has no module '{name}'. The likeliest: {', '.join(likeliest(name, [*known][1:]))}."
+            f"The model has no module '{path}'. The likeliest: {', '.join(likeliest(path, [*known][1:]))}."
         )
-    return known[match[1]], re.findall(r"\[['\"]?(.+?)['\"]?\]", match[2])
+    return known[path], keys
+
+
+def place_of(name: str) -> tuple[str, list[str]]:
+    """neck[levels][1] is neck, with the keys levels and 1."""
+    return name.partition("[")[0], re.findall(r"\[['\"]?(.+?)['\"]?\]", name)
 
 
 def likeliest(name: str, names: Sequence[str]) -> list[str]:
@@ -213,7 +226,10 @@ def changed(output: Any, keys: Sequence[str], change: Any) -> Any:
     if not isinstance(output, tuple | list | Mapping):
         raise ValueError(f"A gate found a {type(output).__name__} where it looked for {[*keys] or 'a tensor'}.")
     if isinstance(output, Mapping):
-        key, result = keys[0] if keys else next(iter(output)), copy.copy(output)
+        key, result = (
+            keys[0] if keys else next(iter(output)),
+            {**output} if type(output) is dict else copy.copy(output),
+        )  # which does not compile
         result[key] = changed(output[key], keys[1:], change)  # type: ignore[index]
         return result
     items, at = list(output), int(keys[0]) if keys else 0

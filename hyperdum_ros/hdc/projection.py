@@ -1,6 +1,7 @@
 """Orthogonal random Fourier features: values to hypervectors whose cosine falls with their distance."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.random import Generator
@@ -57,7 +58,6 @@ class Projection:
         (C, K) `directions` that were learned to tell the two apart then count for as much again.
         """
         rng, patches = np.random.default_rng([seed, 0]), patches.reshape(-1, spec.channels)
-        knots = channel_hypervectors(np.linspace(-KNOT_RANGE, KNOT_RANGE, KNOTS), spec.channel_dimensions, seed)
         centre, metric = patches.mean(0), _whitening(patches)
         bandwidth = PATCH_BANDWIDTH * np.sqrt(2 * ((patches - centre) @ metric).var(0).sum() + 1e-6)
         if faulty is not None and len(faulty):
@@ -67,7 +67,7 @@ class Projection:
             bandwidth = FAULT_BANDWIDTH * _typical_length(faults @ metric)
         frequencies = metric @ orthogonal_frequencies(metric.shape[1], spec.patch_dimensions, rng) / bandwidth
         phases = (rng.uniform(0, 2 * np.pi, spec.patch_dimensions) - centre @ frequencies) % (2 * np.pi)
-        parts = channels.mean(0), _deviation(channels), knots @ knots.T / spec.channel_dimensions, frequencies, phases
+        parts = channels.mean(0), _deviation(channels), _gram(spec.channel_dimensions, seed), frequencies, phases
         return cls(*(part.astype(np.float32) for part in parts))
 
     def places(self, channels: NDArray) -> NDArray:
@@ -77,6 +77,12 @@ class Projection:
     def patch_hypervectors(self, pooled: NDArray) -> NDArray:
         """(..., C) to (..., d)."""
         return np.cos(pooled @ self.frequencies + self.phases)
+
+
+@cache
+def _gram(dimensions: int, seed: int) -> NDArray:
+    knots = channel_hypervectors(np.linspace(-KNOT_RANGE, KNOT_RANGE, KNOTS), dimensions, seed)
+    return knots @ knots.T / dimensions
 
 
 def _deviation(values: NDArray) -> NDArray:

@@ -44,7 +44,7 @@ class Tap(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The weighted features, in their own type and layout, and the gate's reading."""
-        assert self.gate
+        assert self.gate is not None
         maps = self.maps(features)
         pooled, (rows, columns) = self.pool(maps.detach()), self._grid(maps)
         with torch.autocast(maps.device.type, enabled=False):

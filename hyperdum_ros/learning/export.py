@@ -11,7 +11,7 @@ from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.runtime.card import CARD, SIGNATURE
 from hyperdum_ros.runtime.engine import on_host
 from hyperdum_ros.runtime.engines import check_agreement
-from hyperdum_ros.runtime.model import STORED, Model, load_model
+from hyperdum_ros.runtime.model import STORED, Model, load_model, own_network
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.runtime.onnx_export import gate_graph, to_onnx
 from hyperdum_ros.runtime.torch_engine import load_modules, open_torch, tupled
@@ -45,7 +45,7 @@ def write_graphs(model: Model) -> None:
 
 def export(source: Path, out: Path) -> Model:
     """A whole model folder, with graphs made anew from the weights in `source`. The two may be one folder."""
-    load_model(source)
+    own_network(load_model(source))
     check_replaceable(out, STORED, CARD, SIGNATURE)
     with staged(out) as folder:
         for name in STORED:

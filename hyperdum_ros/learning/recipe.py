@@ -14,7 +14,7 @@ from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.learning.examples import SIMULATED
 from hyperdum_ros.probability.layers import BINS
 from hyperdum_ros.runtime.card import Step
-from hyperdum_ros.runtime.model import open_model
+from hyperdum_ros.runtime.model import open_model, own_network
 
 DEFAULT_CONTEXT = "day"
 
@@ -50,7 +50,7 @@ def starting_point(preset: str | None, parent: str | None) -> tuple[Preset, Path
         return PRESETS[preset or "small"], None
     if preset:
         raise InputError("A fine-tuned model has its parent's sizes, so --preset cannot go with --from.")
-    model = open_model("" if parent == "default" and not Path(parent).exists() else parent)
+    model = own_network(open_model("" if parent == "default" and not Path(parent).exists() else parent))
     like = PRESETS["large" if model.card.layout.cells > Layout.cells else "small"]
     return replace(like, layout=model.card.layout, widths=model.card.widths, steps=FINE_TUNING_STEPS), model.folder
 

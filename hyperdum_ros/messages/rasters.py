@@ -13,15 +13,16 @@ FLOAT32 = 7  # PointField.datatype
 
 
 def image(head: Any, pixels: NDArray) -> Any:
-    height, width = pixels.shape[:2]
+    """BGR or grey bytes, or float32."""
+    (height, width), data = pixels.shape[:2], np.ascontiguousarray(pixels).view(np.uint8).ravel()
     return make(
         "sensor_msgs/Image",
         header=head,
         height=height,
         width=width,
-        encoding="bgr8",
-        step=3 * width,
-        data=pixels.ravel(),
+        encoding="bgr8" if pixels.ndim == 3 else "mono8" if pixels.dtype == np.uint8 else "32FC1",
+        step=len(data) // height,
+        data=data,
     )
 
 
@@ -37,11 +38,12 @@ def occupancy_grid(head: Any, values: NDArray, side_m: float, frame_from_ground:
 
 
 def point_cloud(head: Any, points: NDArray) -> Any:
+    """A fourth column is the intensity."""
     fields = [
         make("sensor_msgs/PointField", name=name, offset=4 * i, datatype=FLOAT32, count=1)
-        for i, name in enumerate("xyz")
+        for i, name in enumerate((*"xyz", "intensity")[: points.shape[1]])
     ]
-    sizes = {"height": 1, "width": len(points), "point_step": 12, "row_step": 12 * len(points)}
+    sizes = {"height": 1, "width": len(points), "point_step": 4 * len(fields), "row_step": 4 * points.size}
     return make(
         "sensor_msgs/PointCloud2",
         header=head,

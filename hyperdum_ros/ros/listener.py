@@ -1,6 +1,6 @@
 """Finding the sensors on the ROS graph, and subscribing to each in the best way that it offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -22,8 +22,10 @@ OWN_OUTPUT = "/heatmap/all/lidars"  # marks the topics of any hyperdum node, whi
 
 
 class Listener:
-    def __init__(self, node: Node, settings: Settings, on_message: Callable[[str, Any], None]) -> None:
-        self._node, self._on_message = node, on_message
+    def __init__(
+        self, node: Node, settings: Settings, on_message: Callable[[str, Any], None], modalities: Sequence[str] = ()
+    ) -> None:
+        self._node, self._on_message, self._modalities = node, on_message, modalities
         self.rig_file = read_rig_file(settings.rig)
         lidars, cameras, radars = (
             tuple(name if name == topics.NONE else self._resolved(name) for name in names)
@@ -50,12 +52,14 @@ class Listener:
             if any(kind in wanted for kind in kinds) and not name.startswith(own):
                 for publisher in self._node.get_publishers_info_by_topic(name)[:1]:
                     self.types[name] = publisher.topic_type
-        rig = find_rig(self.types, self._settings, self.rig_file.cameras, self._signs)
+        rig = find_rig(self.types, self._settings, self.rig_file.cameras, self._signs, self._modalities)
         if not find_spec("radar_msgs"):  # the other sensors are still of use
             unread = [topic for topic in rig.radars if self.types[topic] == topics.RADAR_SCAN]
             notes = (f"{topic} is not used: radar_msgs does not import" for topic in unread)
             rig = replace(rig, radars=tuple(t for t in rig.radars if t not in unread), notes=(*rig.notes, *notes))
-        if self.rig:  # a stream that appears later does not replace the one in use for that camera
+        if (
+            self.rig and not self._modalities
+        ):  # a stream that appears later does not replace the one in use for that camera
             kept = {info_topic(topic): topic for topic in self.rig.cameras if self.offers.get(topic) != "no publisher"}
             cameras = [
                 topic if topic in self.rig.cameras or info is None else kept.get(info, topic)

@@ -38,7 +38,8 @@ class Live:
             publishers,
             reporter,
         )
-        self._listener, self._vitals = Listener(node, pipeline.settings, self._on_message), Vitals()
+        self._listener = Listener(node, pipeline.settings, self._on_message, pipeline.model.card.wants.modalities)
+        self._vitals = Vitals()
         self._intake: Intake | None = None
         self._prepared: Intake | None = None  # the one for whose rig the engine is ready
         self._unready, self._silence_told_s = "looking for sensors", 0.0
@@ -72,8 +73,8 @@ class Live:
             f"Lidars: {', '.join(rig.lidars) or 'none'}. Cameras: {', '.join(rig.cameras) or 'none'}."
             + f" Radars: {', '.join(rig.radars)}." * bool(rig.radars)
         )
-        width = self._pipeline.model.card.layout.strip_width
-        self._intake = Intake(rig, self._listener.rig_file, self._settings, width, self._vitals.reject)
+        card, rig_file = self._pipeline.model.card, self._listener.rig_file
+        self._intake = Intake(rig, rig_file, self._settings, card.layout.strip_width, self._vitals.reject, card.wants)
         nothing = _empty_frame(self._intake, 0)
         self._publishers.advertise(nothing, self._pipeline.process(nothing))
         self._worker.offer(partial(self._prepare, self._intake))

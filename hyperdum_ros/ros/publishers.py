@@ -10,7 +10,7 @@ from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.frame import Frame, Result
 from hyperdum_ros.messages.basics import header
 from hyperdum_ros.messages.typestore import serialised
-from hyperdum_ros.outputs import outputs
+from hyperdum_ros.outputs import Product, outputs
 from hyperdum_ros.ros import autoware
 from hyperdum_ros.ros.types import message_type
 
@@ -18,23 +18,23 @@ DEPTH = 5
 
 
 class Publishers:
-    def __init__(self, node: Node, layout: Layout) -> None:
-        self._node, self._layout = node, layout
+    def __init__(self, node: Node, layout: Layout, product: Product) -> None:
+        self._node, self._layout, self._product = node, layout, product
         self._by_topic: dict[str, Any] = {}
-        if find_spec(autoware.PACKAGE):
+        if product == "detections" and find_spec(autoware.PACKAGE):
             self._advertise("objects", f"{autoware.PACKAGE}/DetectedObjects")
 
     def advertise(self, frame: Frame, result: Result) -> None:
         """The topics that results of this kind will need, so that consumers connect before the first one."""
-        for topic, kind, _ in outputs(frame, result, self._layout):
+        for topic, kind, _ in outputs(frame, result, self._layout, self._product):
             self._advertise(topic, kind)
 
     def publish(self, frame: Frame, result: Result) -> float:
-        """A message is made only while someone subscribes. Returns the `perf_counter` at which the boxes were out."""
-        for topic, _, message in outputs(frame, result, self._layout):
+        """A message is made only while someone subscribes. Returns the `perf_counter` at which the first was out."""
+        for index, (topic, _, message) in enumerate(outputs(frame, result, self._layout, self._product)):
             if message and self._wanted(topic):
                 self._by_topic[topic].publish(serialised(message()))
-            if topic == "detections":
+            if not index:
                 if result.detections is not None and self._wanted("objects"):
                     head = header(result.stamp_ns, result.frame_id)
                     self._by_topic["objects"].publish(autoware.detected_objects(head, result.detections))

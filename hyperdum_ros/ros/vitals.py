@@ -73,7 +73,7 @@ class Vitals:
             return Status(ERROR, "the engine does not answer in time")
         if self.failure:
             return Status(ERROR, f"the engine failed; no detections are published: {self.failure}")
-        if not live or (self.last and self.last.detections is None):
+        if not live or (self.last and not self.last.usable):
             return Status(ERROR, "no usable sensor; no detections are published")
         return Status(WARN, warning) if warning else Status(OK, "running")
 

@@ -1,7 +1,7 @@
 """A model's card: what it is, and the graphs and gates that an engine runs."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ from hyperdum_ros.detection.layout import Layout
 from hyperdum_ros.detection.sizes import Widths
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.ported.description import Description
 from hyperdum_ros.probability.classes import ClassLayer
+from hyperdum_ros.sensors.modalities import USUAL, Wants
 from hyperdum_ros.yaml_files import read_yaml, validated
 
 FORMAT = 1
@@ -36,18 +38,53 @@ class Step:
 class Card:
     hyperdum_format: int
     layout: Layout
-    widths: Widths
+    widths: Widths  # of our own network
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
     prototypes: dict[str, tuple[tuple[str, str, int], ...]]  # by gate: the context, sensor and variant of each
     class_layer: ClassLayer
     about: dict[str, Any] = field(default_factory=dict)  # for people: licence, data, command
+    ported: Description | None = None  # of a model that was built elsewhere
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
+    @property
+    def wants(self) -> Wants:
+        about = self.ported
+        return Wants(bool(about.lidar and about.lidar.intensity_scale), about.modalities) if about else USUAL
+
+    def monitoring(self) -> "Card":
+        """With only the steps on which the gates' readings depend."""
+        readings = tuple(step.outputs[1] for step in self.steps if step.gate)
+        needed, steps = set(readings), []
+        for step in reversed(self.steps):
+            if needed.intersection(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        return replace(self, steps=tuple(reversed(steps)), outputs=readings)
+
     def write(self, folder: Path) -> None:
-        text = yaml.safe_dump(asdict(self), sort_keys=False, default_flow_style=None, width=118, allow_unicode=True)
+        content = {key: value for key, value in asdict(self).items() if value is not None}
+        text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=118, allow_unicode=True)
         (folder / CARD).write_text(text, encoding="utf-8")
+
+
+def ported_card(description: Description, steps: tuple[Step, ...]) -> Card:
+    """Its layout says only what the rest needs to know: the classes, how far to draw, and how wide images must stay."""
+    lidar, cameras, layout = (
+        description.lidar,
+        description.cameras,
+        Layout(tuple(name.lower() for name in description.classes)),
+    )
+    if lidar:
+        reach_m = max(abs(lidar.bounds_m[axis] + description.origin_m[axis % 3]) for axis in (0, 1, 3, 4))
+        layout = replace(layout, cell_m=2 * reach_m / layout.cells)
+    outputs = (*map(str, description.outputs.values()), *(step.outputs[1] for step in steps if step.gate))
+    about = replace(
+        description, onnx="", pytorch="", classes=description.classes if description.segments else layout.classes
+    )
+    layout = replace(layout, strip_width=cameras.size[0]) if cameras else layout
+    return Card(FORMAT, layout, Widths(radar=0), steps, outputs, {}, "softmax", {}, about)
 
 
 def read_card(folder: Path) -> Card:

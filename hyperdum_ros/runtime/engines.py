@@ -20,6 +20,10 @@ def open_engine(model: Model, name: str, threads: int, probe: Callable[[], Input
 
     `probe` gives one frame's inputs, on which any other engine must match ONNX Runtime.
     """
+    if model.card.ported and model.card.ported.tensorrt_plugins:  # nothing else can run it, so nothing can check it
+        if name not in ("auto", "tensorrt"):
+            raise EngineError(f"The model has TensorRT plug-ins, which {name} cannot run.")
+        return _open(model, "tensorrt", needs_gpu=True), None
     reference = OnnxEngine(model, threads)
     if name == "onnxruntime" or (name == "auto" and not any(node.exists() for node in GPU_NODES)):
         return reference, None
@@ -59,6 +63,6 @@ def check_agreement(engine: Engine, reference: OnnxEngine, inputs: Inputs) -> No
         if name in readings:  # on a scale of 0 to 1, but for the context: an index, which a near tie may flip
             disagreement = np.abs(np.delete(error, CONTEXT, axis=1)).max()
         else:
-            disagreement = np.linalg.norm(error) / np.linalg.norm(expected)
+            disagreement = np.linalg.norm(error) / (np.linalg.norm(expected) + 1e-9)
         if not disagreement < MAX_DISAGREEMENT:
             raise EngineError(f"its '{name}' differs from ONNX Runtime's by {disagreement:.1%}.")

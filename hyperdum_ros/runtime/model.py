@@ -50,7 +50,7 @@ class Model:
         for gate, profile in self.profiles.items():
             profiles |= _arrays_of(profile, f"{gate}.") | {f"{gate}.gram": self.grams[gate]}
         write_arrays(self.folder / PROFILES, profiles)
-        parts = self.scorer, self.scorer.layers, self.scorer.layers.densities
+        parts = [self.scorer, *([layers, layers.densities] if (layers := self.scorer.layers) else [])]
         write_arrays(self.folder / CALIBRATION, {key: v for part in parts for key, v in _arrays_of(part).items()})
 
 
@@ -71,7 +71,9 @@ def load_model(folder: Path, card: Card | None = None) -> Model:
             gate: _gather(Profile, stored, f"{gate}.", names=tuple(Name(*name) for name in card.prototypes[gate]))
             for gate in gates
         }
-        layers = _gather(ClassLayers, calibration, densities=_gather(LogitDensities, calibration))
+        layers = (
+            None if card.ported else _gather(ClassLayers, calibration, densities=_gather(LogitDensities, calibration))
+        )
         scorer = _gather(Scorer, calibration, layer=card.class_layer, layers=layers)
         grams = {gate: stored[f"{gate}.gram"] for gate in gates}
     except (OSError, SafetensorError, KeyError) as error:
@@ -92,6 +94,15 @@ def _gather(kind: Any, arrays: dict[str, NDArray], prefix: str = "", **given: An
 def open_model(name: str = "") -> Model:
     """The model in a folder, or with no name the shipped one."""
     return load_model(model_folder(name))
+
+
+def own_network(model: Model) -> Model:
+    """For work on the network itself."""
+    if model.card.ported:
+        raise InputError(
+            f"The model in {model.folder} was ported, and its network is only ONNX. Export it again from its source."
+        )
+    return model
 
 
 def model_folder(name: str) -> Path:

@@ -71,18 +71,24 @@ def exported_gate(trt: Any, model: Model, step: Step, device: torch.device) -> R
     return run
 
 
-def open_tensorrt(model: Model) -> DeviceEngine:
+def usable_tensorrt() -> Any:
     import tensorrt as trt
 
     if int(trt.__version__.split(".")[0]) < 10:
         raise EngineError(f"TensorRT is {trt.__version__}; 10 or later is needed.")
     if not torch.cuda.is_available():
         raise EngineError("PyTorch finds no CUDA device.")
+    trt.init_libnvinfer_plugins(logger_of(trt), "")
+    return trt
+
+
+def open_tensorrt(model: Model) -> DeviceEngine:
+    trt, half = usable_tensorrt(), model.card.ported.half if model.card.ported else True
     device, modules = torch.device("cuda"), load_modules(model)
     runners: dict[str, Runner] = {}
     for step in model.card.steps:
         if not step.gate:
-            runners[step.name] = TensorRtGraph(trt, model.graph(step), half=True)
+            runners[step.name] = TensorRtGraph(trt, model.graph(step), half)
         elif find_spec("triton"):
             runners[step.name] = gate_runner(model, step, modules[step.name], device, fused=True)
         else:

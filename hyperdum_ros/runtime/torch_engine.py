@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from hyperdum_ros.errors import EngineError
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.networks.detector import Detector
 from hyperdum_ros.runtime.card import Step
@@ -18,8 +19,9 @@ from hyperdum_ros.runtime.model import UNTUNED, WEIGHTS, Model
 
 
 def load_modules(model: Model) -> nn.ModuleDict:
-    """One module for each of the card's steps."""
-    modules = nn.ModuleDict(dict(Detector(model.card.layout, model.card.widths).named_children()))
+    """One module for each of the card's steps; of a ported model, for each gate."""
+    card = model.card
+    modules = nn.ModuleDict({} if card.ported else dict(Detector(card.layout, card.widths).named_children()))
     modules.update({step.name: Gate(step.gate) for step in model.card.steps if step.gate})
     weights = load_file(model.folder / WEIGHTS)
     modules.load_state_dict({name: tensor for name, tensor in weights.items() if not name.startswith(UNTUNED)})
@@ -61,6 +63,8 @@ def tupled(module: nn.Module) -> Runner:
 
 
 def open_torch(model: Model, device: torch.device | None = None) -> DeviceEngine:
+    if model.card.ported:
+        raise EngineError("a ported model has only ONNX graphs, for onnxruntime and tensorrt.")
     device = device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
     modules, cuda = load_modules(model), device.type == "cuda"
     runners = {

@@ -9,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.frame import Frame, Image
+from hyperdum_ros.frame import Camera, Frame, Image
 from hyperdum_ros.sensors.cameras import decode_camera
 from hyperdum_ros.sensors.clouds import decode_cloud
 from hyperdum_ros.sensors.ground import Ground
 from hyperdum_ros.sensors.images import decode_image
+from hyperdum_ros.sensors.limits import MAX_PIXELS
+from hyperdum_ros.sensors.modalities import USUAL, Wants
 from hyperdum_ros.sensors.rig import TF, TF_STATIC, Rig, is_rectified
 from hyperdum_ros.sensors.rig_file import RigFile
 from hyperdum_ros.sensors.sync import Moment, Synchroniser
 from hyperdum_ros.sensors.transforms import MissingTransformError, TransformTree
 from hyperdum_ros.settings import Settings
 
+ANY_LENS = Camera((2, 2), (1, 1, 0.5, 0.5), (0, 0, 1, 0, -1, 0, 0, 0, 0, -1, 0, 1.5, 0, 0, 0, 1))
 OnError = Callable[[str, InputError], None]
 
 
@@ -30,7 +33,13 @@ class Intake:
     """
 
     def __init__(
-        self, rig: Rig, rig_file: RigFile, settings: Settings, min_image_width: int, on_error: OnError
+        self,
+        rig: Rig,
+        rig_file: RigFile,
+        settings: Settings,
+        min_image_width: int,
+        on_error: OnError,
+        wants: Wants = USUAL,
     ) -> None:
         self.rig, self.sync, self.transforms = (
             rig,
@@ -38,7 +47,7 @@ class Intake:
             TransformTree(rig_file.edges()),
         )
         self._base_frame, self._body_m = settings.base_frame.lstrip("/"), settings.body_m
-        self._min_image_width, self._on_error = min_image_width, on_error
+        self._min_image_width, self._on_error, self._wants = min_image_width, on_error, wants
         self._infos = {topic: lens.camera_info() for topic, lens in rig_file.cameras.items()}
         self._decoders = ThreadPoolExecutor(settings.cpu_threads, "decode")  # OpenCV and Numba release the GIL
         self._lidar_frame: str | None = None
@@ -65,6 +74,8 @@ class Intake:
                 decoded[topic] = job.result()
             except InputError as error:
                 self._on_error(topic, error)
+        strong = {t: decoded[t] for t in self.rig.lidars if self._wants.intensity and decoded[t] is not None}
+        decoded |= {topic: points[:, :3].copy() for topic, points in strong.items()}
         scans, images, radars = (
             {topic: decoded[topic] for topic in topics}
             for topics in (self.rig.lidars, self.rig.cameras, self.rig.radars)
@@ -76,7 +87,8 @@ class Intake:
         }
         if self.frame_id == self._base_frame:  # a cloud that comes in the base frame hides where its lidar is
             origins = {topic: origin for topic, origin in origins.items() if np.linalg.norm(origin) > 0.1}
-        frame = Frame(moment.stamp_ns, self.frame_id, scans, images, origins=origins, radars=radars)
+        intensities = {topic: points[:, 3] for topic, points in strong.items()}
+        frame = Frame(moment.stamp_ns, self.frame_id, scans, images, None, origins, radars, intensities)
         ground_from_frame = self.ground.update(frame.points)
         return (
             frame
@@ -87,7 +99,7 @@ class Intake:
     def notes(self) -> list[str]:
         """What was assumed or made up for, in sentences."""
         notes, height_m = [f"{note}." for note in self.rig.notes], self.ground.plane[3]
-        if self.frame_id != self._base_frame:
+        if self.frame_id != self._base_frame and not self._wants.modalities:
             road = "The road was found" if self.ground.found else "No road was found; it is assumed"
             notes.append(
                 f"There is no {self._base_frame}, so detections are in '{self.frame_id}'. "
@@ -105,6 +117,9 @@ class Intake:
 
     def _choose_frame(self, moment: Moment) -> None:
         """Data that knows no base_link is taken in its first lidar's frame. Any other base frame is meant as named."""
+        if self._wants.modalities and moment.messages:  # a segmentation is in its image's frame
+            self.frame_id = next(iter(moment.messages.values()))[1].header.frame_id
+            return
         if self._lidar_frame is None and self.rig.lidars and self.rig.lidars[0] in moment.messages:
             self._lidar_frame = moment.messages[self.rig.lidars[0]][1].header.frame_id.lstrip("/")
         unknown = self._base_frame == Settings.base_frame and self._base_frame not in self.transforms.frames
@@ -130,7 +145,9 @@ class Intake:
     def _scan(self, topic: str, moment: Moment) -> NDArray:
         message, motion = moment.messages[topic][1], self._motion(topic, moment)
         pose = self._mount(message.header.frame_id)
-        points = decode_cloud(message, pose if motion is None else motion @ pose)
+        points = decode_cloud(
+            message, pose if motion is None else motion @ pose, self._wants.intensity and topic in self.rig.lidars
+        )
         if self._body_m:
             (x, y), (rear, front, right, left) = points[:, :2].T, self._body_m
             points = points[(x < rear) | (x > front) | (y < right) | (y > left)]
@@ -140,6 +157,9 @@ class Intake:
 
     def _image(self, topic: str, moment: Moment) -> Image:
         message, info = moment.messages[topic][1], self._infos.get(self.rig.cameras[topic] or topic)
+        if self._wants.modalities:  # nothing is placed in the world, so any lens will do
+            pixels = decode_image(message, MAX_PIXELS)  # whole, since the labels are published at its size
+            return Image(pixels, ANY_LENS.resized(pixels.shape[1], pixels.shape[0]))
         if info is None:
             raise InputError(f"no CameraInfo has come on {self.rig.cameras[topic]}")
         pose = self._mount(info.header.frame_id or message.header.frame_id)

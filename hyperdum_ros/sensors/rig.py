@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.conversions import conversion_hints
 from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS, MAX_RADARS
+from hyperdum_ros.sensors.modalities import by_modality
 from hyperdum_ros.sensors.radars import RADAR_NAME, Sign, is_radar
 from hyperdum_ros.settings import Settings
 
@@ -68,6 +69,7 @@ def find_rig(
     settings: Settings,
     calibrated: Collection[str] = (),
     signs: Mapping[str, Sign | None] | None = None,
+    modalities: Sequence[str] = (),
 ) -> Rig:
     """Choose sensors among topics, given their message types. Named topics win, and "none" names no topic.
 
@@ -76,6 +78,8 @@ def find_rig(
     notes: list[str] = []
     lidars, cameras, radars = settings.lidar_topics, settings.camera_topics, settings.radar_topics
     clouds, images, scans = (sorted(t for t in types if types[t] in kinds) for kinds in (CLOUDS, IMAGES, [RADAR_SCAN]))
+    if modalities:
+        return _aligned(_named(cameras, images, "image") if cameras else images, modalities)
     chosen_lidars = _named(lidars, clouds, "point cloud")
     others = [topic for topic in clouds if topic not in chosen_lidars]
     echoes = [topic for topic in others if is_radar(topic, (signs or {}).get(topic))]
@@ -107,6 +111,19 @@ def find_rig(
             f"the limits are {MAX_LIDARS}, {MAX_CAMERAS} and {MAX_RADARS}."
         )
     return replace(rig, notes=(*notes, *hints), transforms=find_transforms(types, rig.sensors[0]))
+
+
+def _aligned(images: Sequence[str], modalities: Sequence[str]) -> Rig:
+    """One image topic for each modality that is there."""
+    topics = {kind: topic for kind, topic in by_modality(images).items() if kind in modalities}
+    if not topics:
+        raise InputError(
+            f"No usable sensor: the model takes {', '.join(modalities)}. Images: {', '.join(images) or 'none'}."
+        )
+    notes = tuple(
+        f"No image topic is named like {kind}, so the model goes without" for kind in modalities if kind not in topics
+    )
+    return Rig((), dict.fromkeys(topics.values()), notes, ())
 
 
 def _originals(clouds: Sequence[str], notes: list[str]) -> tuple[str, ...]:

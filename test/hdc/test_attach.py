@@ -143,7 +143,7 @@ def test_it_compiles_as_one_graph_and_exports_for_any_batch(gated):
 
 def test_mistakes_are_named():
     model = Fusion()
-    with pytest.raises(ValueError, match="no module 'token'. The likeliest: tokens"):
+    with pytest.raises(ValueError, match=r"no module 'token'\. The likeliest: tokens"):
         attach(model, {"lidar": "token"})
     gates = attach(model, {"camera": "stem"})
     with pytest.raises(RuntimeError, match="Bundle a context"):

@@ -76,7 +76,7 @@ class AiMotive(Dataset):
         labels, clouds = self._labels(stamp_ns), []
         for pose, file, read in self._clouds[stamp_ns]:
             with reading(file):
-                clouds.append(read(file) @ pose[:3, :3].T + pose[:3, 3])
+                clouds.append(read(file)[:, :3] @ pose[:3, :3].T + pose[:3, 3])
         points = np.concatenate(clouds)
         points = points[(np.abs(points[:, :2]) < SCORED_M).all(1)].T.copy()
         near = ((box, points[:, np.abs(points[0] - box[0]) <= box[3] / 2].T) for box in labels.boxes)
@@ -121,11 +121,12 @@ def _scan(file: Path, origin: NDArray) -> NDArray:
     import laspy  # only this dataset needs it, and it is slow to import
 
     try:
-        points = laspy.read(file).xyz
+        scan = laspy.read(file)
     except laspy.LaspyException as error:
         raise ValueError(error) from error
-    (x, y), (rear, front, side) = points[:, :2].T, OWN_BODY_M
-    return points[(x <= rear) | (x >= front) | (np.abs(y) >= side)] - origin
+    points = np.c_[scan.xyz - origin, scan.intensity]
+    (x, y), (rear, front, side) = scan.xyz[:, :2].T, OWN_BODY_M
+    return points[(x <= rear) | (x >= front) | (np.abs(y) >= side)]
 
 
 def _targets(file: Path) -> NDArray:

@@ -93,7 +93,9 @@ class Dataset(Bag):
     def _add_mounts(self, time_ns: int, file: Path, poses: Callable[[], Mapping[str, NDArray]]) -> None:
         self._add(time_ns, TF_STATIC, TF_MESSAGE, file, lambda: transforms(time_ns, BASE, poses()))
 
-    def _add_image(self, time_ns: int, name: str, file: Path, camera: Callable[[], Camera], stamp_ns: int = 0) -> None:
+    def _add_image(
+        self, time_ns: int, name: str, file: Path, camera: Callable[[], Camera] | None, stamp_ns: int = 0
+    ) -> None:
         topic, head = f"/{name}/image_raw/compressed", header(stamp_ns or time_ns, name)
 
         def image() -> Any:
@@ -101,7 +103,8 @@ class Dataset(Bag):
                 "sensor_msgs/CompressedImage", header=head, format=file.suffix[1:], data=np.fromfile(file, "u1")
             )
 
-        self._add(time_ns, info_topic(topic), CAMERA_INFO, file, lambda: camera_info(head, camera()))
+        if camera:
+            self._add(time_ns, info_topic(topic), CAMERA_INFO, file, lambda: camera_info(head, camera()))
         self._add(time_ns, topic, COMPRESSED_IMAGE, file, image)
 
     def _add_cloud(

@@ -108,7 +108,7 @@ def _names(path: Path) -> list[str]:
 
 
 def _scan(file: Path) -> NDArray:
-    return np.fromfile(file, "<f4").reshape(-1, 4)[:, :3]
+    return np.fromfile(file, "<f4").reshape(-1, 4)
 
 
 @lru_cache(maxsize=4)

@@ -172,7 +172,7 @@ def _scenes(folder: Path) -> dict[str, tuple[str, list[Any]]]:
 
 
 def _scan(file: Path) -> NDArray:
-    return np.fromfile(file, "<f4").reshape(-1, 5)[:, :3]
+    return np.fromfile(file, "<f4").reshape(-1, 5)[:, :4]
 
 
 def _targets(file: Path) -> NDArray:

@@ -55,7 +55,7 @@ def bag_rows(path: Path, settings: Settings, rounds: int) -> Iterator[Row]:
     pipeline = Pipeline(settings)
     layout = pipeline.model.card.layout
     with open_bag(path) as bag:
-        recording = Recording(bag, pipeline.settings, layout.strip_width)
+        recording = Recording(bag, pipeline.settings, layout.strip_width, wants=pipeline.model.card.wants)
         moments = list(islice(recording, MAX_FRAMES))
     frame = recording.intake.decode(moments[0])
 

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.evaluation.report.pictures import Drawn, draw_camera, draw_from_above, draw_heat, jpeg
+from hyperdum_ros.evaluation.report.pictures import (
+    Drawn,
+    draw_camera,
+    draw_from_above,
+    draw_heat,
+    draw_segmentation,
+    jpeg,
+)
 from hyperdum_ros.evaluation.run import Step
 from hyperdum_ros.frame import Frame, SensorHealth
 from hyperdum_ros.health import FROZEN
@@ -65,7 +72,7 @@ class Gallery:
 
     def pictures(self) -> dict[str, Any]:
         by_time = {one["time_s"]: one for one in (*self._regular, *self._episodes.values())}
-        peaks = [jpeg(draw_heat(p.frame, p.topic, p.health.patches, self._layout)) for p in self._ranked()]
+        peaks = [jpeg(draw_heat(p.frame, p.topic, p.health, self._layout)) for p in self._ranked()]
         return {"snapshots": [by_time[time_s] for time_s in sorted(by_time)], "peaks": peaks}
 
     def _ranked(self) -> list[Peak]:
@@ -104,10 +111,12 @@ class Gallery:
         cameras = {
             topic: jpeg(draw_camera(image, boxes, width)) if image else "" for topic, image in frame.images.items()
         }
-        heat = {
-            t: jpeg(draw_heat(frame, t, h.patches, self._layout)) for t, h in sensors.items() if h.patches is not None
-        }
-        above = jpeg(draw_from_above(frame.points, boxes, self._layout.range_m))
+        heat = {t: jpeg(draw_heat(frame, t, h, self._layout)) for t, h in sensors.items() if h.patches is not None}
+        if found := step.result.segmentation:
+            size = next(image.camera.size for image in frame.images.values() if image)
+            above = jpeg(draw_segmentation(found, size))
+        else:
+            above = jpeg(draw_from_above(frame.points, boxes, self._layout.range_m))
         return {
             "time_s": step.time_s,
             "boxes": len(boxes),

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from hyperdum_ros.detection.boxes import EDGES, corners
 from hyperdum_ros.detection.heatmaps import TINT, camera_heatmap, ground_heat
 from hyperdum_ros.detection.layout import Layout
-from hyperdum_ros.frame import NO_POINTS, Camera, Detection, Frame, Image
+from hyperdum_ros.frame import NO_POINTS, Camera, Detection, Frame, Image, Segmentation, SensorHealth
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB
+from hyperdum_ros.messages.segments import colour_image, uncertainty_image
 
 BACKGROUND, RINGS = (28, 20, 15), (70, 56, 46)
 EDGE_STEPS = np.linspace(0, 1, 9)[:, None]  # a lens bends straight edges
@@ -139,13 +140,20 @@ def draw_from_above(
     return canvas
 
 
-def draw_heat(frame: Frame, topic: str, patches: NDArray | None, layout: Layout) -> NDArray:
+def draw_heat(frame: Frame, topic: str, health: SensorHealth, layout: Layout) -> NDArray:
     """A sensor's heat map over its own data."""
-    if topic in frame.images or patches is None:
-        return camera_heatmap(frame.images.get(topic), patches)
-    cloud, heat = (frame.scans | frame.radars)[topic], ground_heat(frame.origin(topic), patches, layout.range_m)
+    if topic in frame.images or health.patches is None:
+        return camera_heatmap(frame.images.get(topic), health)
+    cloud, heat = (frame.scans | frame.radars)[topic], ground_heat(frame.origin(topic), health.patches, layout.range_m)
     canvas = draw_from_above(
         NO_POINTS if cloud is None else cloud[:: len(cloud) // 30_000 + 1], [], layout.range_m, HEAT_SIZE
     )
     share = cv2.resize(0.7 * heat[::-1, ::-1].astype(np.float32), canvas.shape[:2])
     return cv2.blendLinear(canvas, np.tile(TINT, (*share.shape, 1)), 1 - share, share)
+
+
+def draw_segmentation(found: Segmentation, size: tuple[int, int], width: int = 320) -> NDArray:
+    """The classes, and under them each pixel's uncertainty."""
+    size = width, min(max(round(width * size[1] / size[0]), 1), 2 * width)
+    doubt = cv2.applyColorMap((255 * uncertainty_image(found, size)).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    return np.vstack([colour_image(found, size), doubt])

@@ -21,7 +21,12 @@ from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.sensors.transforms import TransformTree
 
 
-def answer_of(step: Step, bag: Bag, classes: Sequence[str]) -> Answer:
+def examine_step(examiner: Examiner, step: Step) -> None:
+    if examiner.label_for(step.result.stamp_ns):
+        examiner.add(_answer(step, examiner.bag, examiner.classes))
+
+
+def _answer(step: Step, bag: Bag, classes: Sequence[str]) -> Answer:
     result, names = step.result, sensor_names(step.result.sensors)
     boxes, scores, _ = Boxes.of(result.detections or [], classes)
     time_ns, troubled = (

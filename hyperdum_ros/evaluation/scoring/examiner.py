@@ -45,6 +45,9 @@ class Scoring:
     def recorded(self) -> bool:
         return bool(self.detection_topic or self.detection_bag)
 
+    def context_of(self, bag: Bag) -> str | None:
+        return next((name for name, pattern in self.contexts if bag.path.absolute().match(pattern)), bag.context)
+
 
 class Answer(NamedTuple):
     """What a detector gave for one frame."""
@@ -153,8 +156,7 @@ class Examiner:
         return half_view
 
     def _frames(self, answers: Sequence[Answer]) -> Frames:
-        named = (name for name, pattern in self.scoring.contexts if self.bag.path.absolute().match(pattern))
-        stated, (found, contexts, *rest) = next(named, self.bag.context), zip(*answers, strict=True)
+        stated, (found, contexts, *rest) = self.scoring.context_of(self.bag), zip(*answers, strict=True)
         return Frames(
             np.zeros(len(answers), int),
             np.array([one.stamp_ns for one in self.labels]),

@@ -10,7 +10,7 @@ from hyperdum_ros.evaluation.scoring.examiner import GUESSED
 from hyperdum_ros.evaluation.scoring.outcome import Outcome
 from hyperdum_ros.evaluation.scoring.precision import average_precision, interval, ranked
 from hyperdum_ros.evaluation.scoring.protocols import PROTOCOLS
-from hyperdum_ros.evaluation.scoring.tables import Column, Table
+from hyperdum_ros.evaluation.scoring.tables import Column, Table, figures_of
 from hyperdum_ros.evaluation.scoring.verdicts import Judged
 from hyperdum_ros.messages.palette import SHOWN_SCORE
 from hyperdum_ros.probability.calibration import calibration_error
@@ -102,13 +102,8 @@ def _by_frames(key: str, title: str, judged: Judged, words: NDArray) -> Table:
 def scores_of(outcome: Outcome, protocol: str, more: Sequence[Table] = ()) -> dict[str, Any]:
     """A summary's part on them."""
     tables = [*tables_of(outcome, protocol), *more]
-    metrics = {name: value for table in tables for name, value in table.metrics()}
-    return {
-        "labelled_frames": len(outcome.frames.drive),
-        "verdict": list(_verdict(metrics, tables)),
-        "metrics": metrics,
-        "tables": [{"title": table.title, "cells": table.cells(), "note": table.note} for table in tables],
-    }
+    figures = figures_of(tables)
+    return {"labelled_frames": len(outcome.frames.drive), "verdict": [*_verdict(figures["metrics"], tables)], **figures}
 
 
 def _verdict(metrics: dict[str, Any], tables: Sequence[Table]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Column(NamedTuple):
@@ -35,3 +35,11 @@ class Table:
             pairs = zip(self.columns, values, strict=True)
             lines.append([row, *(f"{value:{column.form}}" if math.isfinite(value) else "" for column, value in pairs)])
         return lines
+
+
+def figures_of(tables: Sequence[Table]) -> dict[str, Any]:
+    """As a summary holds them."""
+    return {
+        "metrics": {name: value for table in tables for name, value in table.metrics()},
+        "tables": [{"title": table.title, "cells": table.cells(), "note": table.note} for table in tables],
+    }

@@ -74,10 +74,10 @@ def showing_symptoms(model: Model) -> Model:
 
 def survey(visit: Visit) -> Survey:
     found, model, layout, most = Survey(), showing_symptoms(visit.model), visit.model.card.layout, visit.most
-    settings = replace(visit.settings, min_score=Settings.min_score, class_layer="auto")
+    settings = replace(visit.settings, min_score=Settings.min_score, class_layer="auto", detect=True)
     with open_bag(visit.path) as bag:
         pipeline = Pipeline(settings, model)
-        recording = Recording(bag, pipeline.settings, layout.strip_width, visit.span)
+        recording = Recording(bag, pipeline.settings, layout.strip_width, visit.span, model.card.wants)
         truth = read_truth(bag, visit.label_topic, settings.base_frame, layout.classes, found.notes)
         step, due = (recording.expected_frames - 1) // most + 1, 0
         labelled = set(list(truth.labels)[:: min(len(truth.labels), recording.expected_frames) // most + 1])
@@ -85,12 +85,12 @@ def survey(visit: Visit) -> Survey:
             if index < due and moment.stamp_ns not in labelled:
                 continue
             (frame, result), due = pipeline.process_messages(recording.intake, moment), index + step
-            if result.detections is None:
+            if not result.usable:
                 continue
             for key, sighting in _sightings(pipeline, frame, result, len(found.moments)):
                 found.sightings.setdefault(key, []).append(sighting)
             found.moments.append((bag.name, recording.time_s(moment)))
-            if frame.stamp_ns in truth.labels:
+            if frame.stamp_ns in truth.labels and result.detections is not None:
                 main = (result.sensors[topic] for topic in (*frame.scans, *frame.images))
                 if any(health.uncertainty > DEGRADED_ABOVE for health in main if health.state != "missing"):
                     found.doubted += 1
@@ -107,16 +107,13 @@ def survey(visit: Visit) -> Survey:
 def _sightings(
     pipeline: Pipeline, frame: Frame, result: Result, moment: int
 ) -> Iterator[tuple[tuple[str, str], Sighting]]:
-    specs = {step.name: step.gate for step in pipeline.model.card.steps if step.gate}
-    readings, symptoms = (pipeline.task.readings(frame, pipeline.outputs, kind) for kind in ("reading", "symptoms"))
-    for topic, health in result.sensors.items():
-        if (reading := readings[topic]) and (shown := symptoms[topic]) and health.cause != FROZEN:
-            places, patches = specs[reading[0]].places_of(reading[1]), shown[1].reshape(len(shown[1]), -1).T
+    steps, outputs = {step.name: step for step in pipeline.model.card.steps}, pipeline.outputs
+    for topic, gate, row in pipeline.task.slots(frame):
+        if (spec := steps[gate].gate) and result.sensors[topic].cause != FROZEN:
+            places, shown = spec.places_of(outputs[steps[gate].outputs[1]][row]), outputs[steps[gate].inputs[1]][row]
             light = _light(image.pixels) if (image := frame.images.get(topic)) else None
-            yield (
-                (reading[0], topic),
-                Sighting(moment, places, patches, pipeline.task.coverage.latest.get(topic), light),
-            )
+            returns = pipeline.task.coverage.latest.get(topic)
+            yield (gate, topic), Sighting(moment, places, shown.reshape(len(shown), -1).T, returns, light)
 
 
 def _light(pixels: NDArray) -> NDArray:

@@ -23,7 +23,7 @@ from hyperdum_ros.learning.study import cache, measures
 from hyperdum_ros.learning.study.tables import report
 from hyperdum_ros.learning.study.tuning import tuned
 from hyperdum_ros.learning.study.variants import VARIANTS
-from hyperdum_ros.runtime.model import Model, open_model, write_arrays
+from hyperdum_ros.runtime.model import Model, open_model, own_network, write_arrays
 
 REPORT = "study.md"
 
@@ -60,7 +60,7 @@ class Study:
         """A folder named for all that the results depend on. Bad input is refused here, before any long work."""
         if unknown := set(self.names) - VARIANTS.keys():
             raise InputError(f"There is no variant {', '.join(sorted(unknown))}; use any of {', '.join(VARIANTS)}.")
-        model = open_model(self.model)
+        model = own_network(open_model(self.model))
         key = hashlib.sha256(repr((model.digest(), self.steps, self.test_frames, self.base_frame)).encode())
         seen: dict[str, str] = {}
         for role, paths in (("train", self.trained_on), ("test", self.tested_on)):

@@ -1,0 +1,1 @@
+"""`hyperdum export` for a model that was built elsewhere."""

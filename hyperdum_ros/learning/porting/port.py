@@ -1,0 +1,195 @@
+"""A user's model and some sound driving, to a model folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from hyperdum_ros.data.drives import find_drives, open_bag
+from hyperdum_ros.data.recording import Recording
+from hyperdum_ros.detection.scoring import FEATURES, Scorer
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.evaluation.workers import progress
+from hyperdum_ros.frame import Frame
+from hyperdum_ros.hdc.attachment import Gates
+from hyperdum_ros.hdc.examination import FEWEST_SAMPLES, profile_of_sound
+from hyperdum_ros.hdc.gate import Gate
+from hyperdum_ros.hdc.prototypes import Name, Profile
+from hyperdum_ros.learning.porting.cutting import cut
+from hyperdum_ros.learning.porting.sources import Arrays, Source, from_onnx, from_torch
+from hyperdum_ros.pipeline import Pipeline, suited
+from hyperdum_ros.ported.description import UNREPORTED, Description
+from hyperdum_ros.ported.plugins import entry_point, load_libraries
+from hyperdum_ros.ported.task import PortedTask
+from hyperdum_ros.runtime.card import CARD, SIGNATURE, Card, Step, ported_card
+from hyperdum_ros.runtime.engine import Engine, Runner, run_steps
+from hyperdum_ros.runtime.model import STORED, WEIGHTS, Model, load_model, write_arrays
+from hyperdum_ros.runtime.onnx_engine import OnnxGraph, open_session
+from hyperdum_ros.runtime.onnx_export import gate_graph
+from hyperdum_ros.settings import Settings
+from hyperdum_ros.staging import check_replaceable, staged
+from hyperdum_ros.yaml_files import read_yaml, validated
+
+MOST_FRAMES, CHECKED_FRAMES, TOLERANCE = 400, 5, 2e-3
+Learned = tuple[Gate, Profile, NDArray]  # and the Gram matrix
+
+
+def read_description(path: Path) -> Description:
+    description = validated(Description, read_yaml(path), path)
+    return replace(description, onnx=description.onnx and str(path.parent / description.onnx))
+
+
+def port(
+    description: Description,
+    bags: Sequence[Path],
+    out: Path,
+    settings: Settings | None = None,
+    model: nn.Module | None = None,
+    gates: Gates | None = None,
+    about: Mapping[str, Any] | None = None,
+) -> Model:
+    """From `model`, or else from what the description names. Without `gates`, new ones are bundled on the bags."""
+    if [model is not None, bool(description.onnx), bool(description.pytorch)].count(True) != 1:
+        raise InputError("The description must have one of `onnx: FILE` and `pytorch: module:function`.")
+    check_replaceable(out, STORED, CARD, SIGNATURE)
+    settings = settings or Settings()
+    own = (
+        name.partition(":")[0]
+        for name in (*description.inputs.values(), description.head, description.pytorch)
+        if ":" in name
+    )
+    settings = replace(settings, plugins=(*settings.plugins, *own))  # the description is the user's word
+    scorer, card = Scorer("softmax", None, np.zeros(FEATURES), np.zeros(FEATURES)), ported_card(description, ())
+    task = PortedTask(description, out.absolute(), scorer, 0, settings.plugins)
+    frames = _frames(find_drives(bags), card, suited(settings, card))
+    first = list(islice(frames, CHECKED_FRAMES))
+    if not first:
+        raise InputError("No frame of the bags has a sensor that the model can use.")
+    inputs = [task.inputs(frame) for _, frame in first]
+    if description.onnx:
+        source = from_onnx(Path(description.onnx), description, inputs[0])
+    else:
+        model = model if model is not None else entry_point(description.pytorch, settings.plugins)()
+        source = from_torch(model, description, inputs[0], gates)
+    learned = _learned(description, gates) if gates else {}
+    steps = dict(cut(source, inputs[0], {name: gate.spec for name, (gate, *_) in learned.items()}))
+    card = ported_card(source.description, tuple(steps))
+    learned = learned or _bundled(card, steps, task, chain(first, frames), settings)
+    with staged(out) as folder:
+        _write_graphs(folder, steps, learned)
+        profiles, grams = ({name: parts[i] for name, parts in learned.items()} for i in (1, 2))
+        written = Model(folder, card, profiles, grams, scorer)  # type: ignore[arg-type]
+        differences = (
+            _check(source, Pipeline(replace(settings, engine="onnxruntime"), replace(written)).engine, inputs)
+            if source.run
+            else None
+        )
+        about = {
+            **(about or {}),
+            "bundled_on": [*dict.fromkeys(n.context for p in written.profiles.values() for n in p.names)],
+            "largest_difference": differences,
+        }
+        replace(written, card=replace(card, about=about)).write()
+    return load_model(out)
+
+
+def _frames(drives: Sequence[Path], card: Card, settings: Settings) -> Iterator[tuple[str, Frame]]:
+    """Evenly spaced ones, with their context."""
+    for drive in drives:
+        with open_bag(drive) as bag:
+            recording = Recording(bag, settings, card.layout.strip_width, wants=card.wants)
+            step = recording.expected_frames * len(drives) // MOST_FRAMES + 1
+            for moment in islice(progress(recording, bag.name, recording.expected_frames), 0, None, step):
+                if (frame := recording.intake.decode(moment)).usable:
+                    yield bag.context or bag.name, frame
+
+
+def _learned(description: Description, gates: Gates) -> dict[str, Learned]:
+    taps = {name: gates.tap(index) for index, (_, name) in enumerate(gates.places)}
+    if absent := [name for _, name in description.places.values() if name not in taps or taps[name].gate is None]:
+        raise InputError(f"The gates have bundled nothing on '{absent[0]}'.")
+    return {
+        gate: (tap.gate, tap.profile, tap.gram)
+        for gate, (_, name) in description.places.items()
+        if (tap := taps[name]).gate
+    }
+
+
+def _bundled(
+    card: Card, steps: Mapping[Step, Any], task: PortedTask, frames: Iterator[tuple[str, Frame]], settings: Settings
+) -> dict[str, Learned]:
+    specs = {step.name: step.gate for step in steps if step.gate}
+    runners: dict[str, Runner] = {name: lambda features, symptoms: (features, symptoms) for name in specs}
+    runners |= {step.name: _runner(graph, card, settings) for step, graph in steps.items() if not step.gate}
+    seen: dict[str, list[tuple[Name, NDArray]]] = {name: [] for name in specs}
+    for context, frame in frames:
+        outputs = run_steps(card, runners, task.inputs(frame))
+        slots = {(gate, row) for _, gate, row in task.slots(frame)}
+        for name, row in sorted(slots | {(name, 0) for name in specs if name.startswith(UNREPORTED)}):
+            seen[name].append((Name(context), outputs[f"{name}_reading"][row].reshape(specs[name].channels, -1).T))
+    learned = {}
+    for name, samples in seen.items():
+        if len(samples) < FEWEST_SAMPLES:
+            raise InputError(
+                f"The bags give {name} {len(samples)} frames, and it needs {FEWEST_SAMPLES}; hundreds are better."
+            )
+        (names, patches), gate = zip(*samples, strict=True), Gate(specs[name])
+        learned[name] = gate, *profile_of_sound(gate, np.stack(patches), names)
+    return learned
+
+
+def _runner(graph: bytes, card: Card, settings: Settings) -> Runner:
+    assert card.ported
+    if not card.ported.tensorrt_plugins:
+        return OnnxGraph(open_session(graph, settings.cpu_threads))
+    from hyperdum_ros.runtime.tensorrt_engine import TensorRtGraph, usable_tensorrt
+
+    load_libraries(card.ported.tensorrt_plugins, settings.plugins)
+    run = TensorRtGraph(usable_tensorrt(), graph, card.ported.half)
+    return lambda *arrays: [out.float().cpu().numpy() for out in run(*(torch.tensor(a, device="cuda") for a in arrays))]
+
+
+@torch.no_grad()
+def _write_graphs(folder: Path, steps: Mapping[Step, Any], learned: Mapping[str, Learned]) -> None:
+    weights: dict[str, NDArray] = {}
+    for step, graph in steps.items():
+        if step.gate:
+            gate, (_, profile, gram), shape = Gate(step.gate), learned[step.name], graph
+            gate.load_state_dict(learned[step.name][0].state_dict())
+            tables, symptoms = (
+                [*map(torch.tensor, profile.gate_inputs(gram))],
+                torch.zeros(*shape[:2], *step.gate.patches),
+            )
+            graph = gate_graph(gate, torch.zeros(shape), tables, symptoms)
+            weights |= {f"{step.name}.{name}": tensor.numpy() for name, tensor in gate.state_dict().items()}
+        (folder / f"{step.name}.onnx").write_bytes(graph)
+    write_arrays(folder / WEIGHTS, weights)
+
+
+def _check(source: Source, engine: Engine, inputs: Sequence[Arrays]) -> float:
+    """The largest difference from the original in any output, as a share of that one's size."""
+    assert source.run
+    worst = 0.0
+    for given in inputs:
+        expected, found = source.run(given), engine.run({name: array.copy() for name, array in given.items()})
+        for role, name in source.description.outputs.items():
+            ours, theirs = (np.asarray(outputs[str(name)], float) for outputs in (found, expected))
+            if ours.shape != theirs.shape:
+                raise InputError(f"The output {role} changes its shape from frame to frame. Pad it to a fixed number.")
+            error = (
+                np.mean(ours != theirs)
+                if role == "labels"
+                else np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) + 1e-9)
+            )
+            if not error <= TOLERANCE:
+                raise InputError(
+                    f"The output {role} differs from the original's by {error:.1%}. Does it branch on its data?"
+                )
+            worst = max(worst, float(error))
+    return worst

@@ -1,0 +1,135 @@
+"""The user's model, from an ONNX file or from PyTorch, as one ONNX graph and a way to run the original."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.hdc.attachment import Gates, changed, module_at, place_of
+from hyperdum_ros.ported.description import Description
+from hyperdum_ros.runtime.onnx_engine import open_session
+from hyperdum_ros.runtime.onnx_export import to_onnx
+
+Arrays = Mapping[str, NDArray]
+
+
+@dataclass(frozen=True)
+class Source:
+    graph: onnx.ModelProto
+    description: Description  # in which all names are the graph's tensors
+    run: Callable[[Arrays], Arrays] | None  # the original, from inputs to outputs by tensor; None if it cannot run here
+
+
+def from_onnx(path: Path, description: Description, inputs: Arrays) -> Source:
+    try:
+        graph = onnx.load(path)
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} is no ONNX model: {error}") from error
+    names = [*dict.fromkeys(map(str, description.outputs.values()))]
+
+    def run(inputs: Arrays) -> Arrays:
+        return tensors_of(graph, names, inputs)
+
+    return Source(graph, description, None if description.tensorrt_plugins else run)
+
+
+def tensors_of(model: onnx.ModelProto, names: list[str], inputs: Arrays) -> dict[str, NDArray]:
+    """Any of a graph's, by ONNX Runtime."""
+    (shown := onnx.ModelProto()).CopyFrom(model)
+    del shown.graph.output[:]
+    shown.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in inputs)
+    try:
+        session = open_session(shown.SerializeToString(), 0)
+        return {
+            **inputs,
+            **dict(zip((port.name for port in shown.graph.output), session.run(None, dict(inputs)), strict=True)),
+        }
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        given = ", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in inputs.items())
+        raise InputError(f"The model does not run on {given}: {error}") from error
+
+
+def from_torch(model: nn.Module, description: Description, inputs: Arrays, gates: Gates | None) -> Source:
+    """`gates` that are attached to it count for the original, and stay out of the graph."""
+    shown, places = _Shown(model.eval(), description), description.places
+    outputs, taps = [f"output_{role}" for role in description.outputs], [f"{gate}_features" for gate in places]
+
+    @torch.no_grad()
+    def run(inputs: Arrays) -> Arrays:
+        results = shown(*(torch.tensor(array, device=shown.device) for array in inputs.values()))
+        return {name: tensor.numpy(force=True) for name, tensor in zip(outputs, results, strict=False)}
+
+    with ExitStack() as stack:
+        if gates:
+            stack.enter_context(gates.suspended())
+        for gate, (_, name) in places.items():
+            try:
+                module, keys = module_at(model, name)
+            except ValueError as error:
+                raise InputError(str(error)) from error
+            stack.enter_context(module.register_forward_hook(partial(shown.mark, gate, keys)))
+        tensors = {name: torch.tensor(array, device=shown.device) for name, array in inputs.items()}
+        graph = onnx.load_from_string(to_onnx(shown, tensors, [*outputs, *taps], {}))
+    stages = {
+        sensor: tuple(tap for tap, (own, _) in zip(taps, places.values(), strict=True) if own == sensor)
+        for sensor in description.gates
+    }
+    named = replace(description, gates={**stages}, outputs=dict(zip(description.outputs, outputs, strict=True)))
+    return Source(graph, named, run)
+
+
+class _Named(torch.autograd.Function):
+    """A copy that the exporter keeps, as an Identity."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor) -> Tensor:
+        return features.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, features: Any) -> Any:
+        return graph.op("Identity", features)
+
+
+class _Shown(nn.Module):
+    """Returns the outputs that the description names, and then the marked features."""
+
+    def __init__(self, model: nn.Module, description: Description) -> None:
+        super().__init__()
+        self.model, self._description, self._marked = model, description, dict[str, Tensor]()
+        self.device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
+
+    def mark(self, gate: str, keys: list[str], module: nn.Module, inputs: Any, output: Any) -> Any:
+        """A copy on either side gives it a name of its own, whatever else reads or overwrites the same tensor."""
+
+        def marked(features: Tensor) -> Tensor:
+            if gate in self._marked:
+                raise InputError(
+                    f"'{self._description.places[gate][1]}' runs twice in a frame. Name one that runs once."
+                )
+            self._marked[gate] = _Named.apply(features)
+            return _Named.apply(self._marked[gate])
+
+        return changed(output, keys, marked)
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        self._marked, picked = {}, list[Tensor]()
+        output = self.model(*inputs)
+        for role, key in self._description.outputs.items():
+            try:
+                changed(output, place_of(f"[{key}]" if "[" not in str(key) else str(key))[1], picked.append)
+            except (LookupError, ValueError) as error:
+                raise InputError(f"What the model returns has no tensor at '{key}', for the output {role}.") from error
+        if self._marked and (
+            idle := [name for gate, (_, name) in self._description.places.items() if gate not in self._marked]
+        ):
+            raise InputError(f"'{idle[0]}' does not run in the model's forward.")
+        return *picked, *(self._marked[gate] for gate in self._description.places if self._marked)

@@ -1,0 +1,26 @@
+"""What a model wants of the sensors beyond points and calibrated images."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+NAMES = {"depth": "depth|hha", "event": "event|dvs", "lidar": "lidar|velodyne|ouster|range_image", "camera": ""}
+MODALITIES = ("camera", "depth", "event", "lidar")  # the first leads a frame
+NO_MODALITY = re.compile(r"label|semantic|mask|heatmap|segmentation", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Wants:
+    intensity: bool = False
+    modalities: tuple[str, ...] = ()  # of images that are aligned with one another, and need no calibration
+
+
+USUAL = Wants()
+
+
+def by_modality(topics: Iterable[str]) -> dict[str, str]:
+    """The first image topic of each, told by its name."""
+    found: dict[str, str] = {}
+    for topic in (topic for topic in topics if not NO_MODALITY.search(topic)):
+        found.setdefault(next(kind for kind, name in NAMES.items() if re.search(name, topic, re.IGNORECASE)), topic)
+    return {kind: found[kind] for kind in MODALITIES if kind in found}

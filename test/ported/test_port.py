@@ -1,0 +1,221 @@
+"""Another team's detector, from PyTorch and from ONNX to a model folder that all commands take."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pillar_detector
+import pytest
+import torch
+from support import CAMERA, LIDAR, evaluate, frames_of, hyperdum, read_frames, replay, write_records
+
+from hyperdum_ros.data.corruptions import Corruption
+from hyperdum_ros.data.recorder import mounts
+from hyperdum_ros.data.recorder import records as records_of
+from hyperdum_ros.data.simulation import LIDAR_POSITION, simulate
+from hyperdum_ros.errors import InputError
+from hyperdum_ros.hdc import attach
+from hyperdum_ros.learning.fitting.fit import fit
+from hyperdum_ros.learning.porting.port import port, read_description
+from hyperdum_ros.pipeline import Pipeline
+from hyperdum_ros.ported.task import PortedTask
+from hyperdum_ros.runtime import tensorrt_build
+from hyperdum_ros.runtime.onnx_export import to_onnx
+from hyperdum_ros.settings import Settings
+
+TESTS = Path(__file__).parents[1]
+ONNX = "onnx: detector.onnx\noutputs: {heatmap: heatmap, offset: reg, height: z, size: dim, rotation: rot}\n"
+
+
+def described(folder, text):
+    (folder / "model.yaml").write_text(text)
+    return read_description(folder / "model.yaml")
+
+
+@pytest.fixture(scope="module")
+def drive():
+    return list(simulate(0, 22, 0.3, beams=32))
+
+
+@pytest.fixture(scope="module")
+def bag(drive, tmp_path_factory):
+    written = [record for frame, labels in drive for record in records_of(frame, labels, LIDAR_POSITION)]
+    return write_records(tmp_path_factory.mktemp("port") / "drive", [mounts(drive[0][0], LIDAR_POSITION), *written])
+
+
+@pytest.fixture(scope="module")
+def theirs(drive, bag):
+    """Briefly trained, with its description and each frame's inputs."""
+    description, network = (
+        described(bag.parent, pillar_detector.DESCRIPTION + pillar_detector.FROM_PYTORCH),
+        pillar_detector.build(),
+    )
+    task = PortedTask(description, bag.parent, None, 0, ())
+    inputs = [[*map(torch.from_numpy, task.inputs(frame).values())] for frame, _ in drive]
+    optimiser = torch.optim.Adam(network.parameters(), 6e-3)
+    for step in range(150):
+        labels = drive[(index := step * 7 % len(drive))][1]
+        kinds = torch.tensor([{"car": 0, "pedestrian": 1}.get(name, -1) for name in labels.names])
+        boxes = torch.tensor(labels.boxes - [0, 0, 1.7, 0, 0, 0, 0], dtype=torch.float32)
+        optimiser.zero_grad()
+        pillar_detector.loss(network(*inputs[index]), boxes[kinds >= 0], kinds[kinds >= 0]).backward()
+        optimiser.step()
+    return network.eval(), replace(description, pytorch=""), inputs
+
+
+@pytest.fixture(scope="module")
+def ported(theirs, bag):
+    return port(theirs[1], [bag], bag.parent / "model", model=theirs[0])
+
+
+def test_it_finds_the_cars_that_it_learned_and_blames_the_right_sensor(ported, bag, drive, tmp_path):
+    assert ported.card.about["largest_difference"] < 1e-4
+    settings = Settings(model=str(ported.folder))
+    assert evaluate([bag], tmp_path, settings=settings, range_m=30, half_view_deg=90)["metrics"]["class.car.ap"] > 40
+    assert all(
+        health["state"] == "ok" for frame in read_frames(tmp_path / "drive") for health in frame["sensors"].values()
+    )
+    pipeline, frame = Pipeline(settings), drive[3][0]
+    for topic, other, kind in ((CAMERA, LIDAR, "overexposure"), (LIDAR, CAMERA, "fog")):
+        sensors = pipeline.process(Corruption(kind, 1).of_frame(replace(frame, stamp_ns=0), topic)).sensors
+        assert sensors[topic].uncertainty > 0.5 > sensors[other].uncertainty
+    blind = pipeline.process(replace(frame, stamp_ns=0).without([LIDAR]))
+    assert (blind.sensors[LIDAR].state, blind.usable) == ("missing", True)
+
+
+def test_fit_adapts_and_recalibrates_it(ported, bag, tmp_path):
+    entry = fit([bag], tmp_path / "fitted", Settings(model=str(ported.folder)), "yard")
+    assert (set(entry["sensors"]), entry["recalibrated"][0]) == ({LIDAR, CAMERA}, "vehicles")
+    contexts = {
+        name.context for name in Pipeline(Settings(model=str(tmp_path / "fitted"))).model.profiles["lidar_gate_0"].names
+    }
+    assert contexts == {"drive", "yard"}
+
+
+def test_from_an_onnx_file_by_the_command_after_a_wrong_name(theirs, ported, bag, drive, tmp_path):
+    network, description, inputs = theirs
+    graph = to_onnx(network, dict(zip(description.inputs, inputs[0], strict=True)), [*pillar_detector.HEADS], {})
+    (tmp_path / "detector.onnx").write_bytes(graph)
+    wrong = described(tmp_path, f"{pillar_detector.DESCRIPTION}{ONNX}gates: {{lidar: pts_neck, camera: img_neck}}")
+    with pytest.raises(InputError, match="no tensor 'pts_neck'") as error:
+        port(wrong, [bag], tmp_path / "model")
+    lidar = re.search(r"inputs meet: (\S+),", str(error.value))[1]
+    assert lidar == "/pts_neck/pts_neck.1/pts_neck.1.2/Relu_output_0"
+    described(
+        tmp_path, f"{pillar_detector.DESCRIPTION}{ONNX}gates: {{lidar: {lidar}, camera: {lidar.replace('pts', 'img')}}}"
+    )
+    done = hyperdum("export", tmp_path / "model.yaml", "--bag", bag, "--out", tmp_path / "model")
+    assert "differ from the original's by at most" in done.stdout, done.stderr
+    ours, first = (
+        Pipeline(Settings(model=str(folder))).process(drive[0][0]) for folder in (tmp_path / "model", ported.folder)
+    )
+    np.testing.assert_allclose([box.box for box in ours.detections], [box.box for box in first.detections], atol=1e-3)
+
+
+def test_tuned_gates_in_several_stages_go_along_and_tensorrt_builds_the_pieces(theirs, bag, drive, tmp_path):
+    (network, description, inputs), places = theirs, {"lidar": ["pts_neck.0", "pts_neck.1"], "camera": "img_neck"}
+    gates = attach(network, places, dimensions=256)
+    try:
+        with gates.bundling("day"):
+            [network(*one) for one in inputs]
+        [torch.nn.init.constant_(gains, 2) for gains in gates.parameters()]
+        model = port(replace(description, gates=places), [bag], tmp_path / "model", model=network, gates=gates)
+        pipeline, foggy = Pipeline(model=model), Corruption("fog", 1).of_frame(drive[0][0], LIDAR)
+        sensors = pipeline.process(foggy).sensors
+        expected = network(*map(torch.from_numpy, pipeline.task.inputs(foggy).values()))["heatmap"]
+    finally:
+        gates.detach()
+    np.testing.assert_allclose(pipeline.outputs["output_heatmap"], expected.detach(), atol=2e-3)
+    assert sensors[LIDAR].uncertainty == pytest.approx(gates.uncertainty["lidar"].item(), abs=1e-3)
+    assert sensors[LIDAR].weight < 0.6
+    trt = pytest.importorskip("tensorrt_rtx")
+    for step in (step for step in model.card.steps if not step.gate):
+        assert len(tensorrt_build.build_engine(trt, model.graph(step))) > 1000
+
+
+PLUG_IN = '''
+import torch
+
+def encoder(folder):
+    """As a sparse network would: any PyTorch, from the frame to a map."""
+    def encode(frame):
+        points = torch.from_numpy(frame.points[:, :2])
+        return torch.histogramdd(points, 8, range=[-40.0, 40] * 2).hist.log1p().expand(1, 2, 8, 8)
+    return encode
+
+class Head(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.neck = torch.nn.Identity()
+
+    def forward(self, encoded):
+        size = self.neck(encoded).mean()
+        return torch.tensor([[9.0, 1, -1, 2, 4, 1.5, 0.3, 7, 7]]) + 0 * size, size.sigmoid()[None], torch.tensor([2])
+'''
+PLUGGED = """
+pytorch: sparse_things:Head
+classes: [car, truck]
+origin_m: [1, 0, 2]
+lidar: {bounds_m: [-40, -40, -3, 40, 40, 3], cell_m: 1, intensity_scale: 0}
+inputs: {encoded: "sparse_things:encoder"}
+gates: {lidar: neck}
+head: boxes
+outputs: {boxes: 0, scores: 1, labels: 2}
+first_label: 1
+size_order: wlh
+"""
+
+
+def test_lidar_alone_with_a_pytorch_encoder_and_decoded_boxes_runs_code_only_if_named(bag, tmp_path, monkeypatch):
+    (tmp_path / "sparse_things.py").write_text(PLUG_IN)
+    monkeypatch.syspath_prepend(tmp_path)
+    model = port(described(tmp_path, PLUGGED), [bag], tmp_path / "model")
+    with pytest.raises(InputError, match="give --plugin sparse_things"):
+        Pipeline(model=model)
+    summary = replay(bag, tmp_path / "out", Settings(model=str(model.folder), plugins=("sparse_things",)))
+    (box,) = read_frames(tmp_path / "out")[0]["detections"]
+    assert (box["center"], box["size"], next(iter(box["scores"]))) == ([10, 1, 1], [4, 2, 1.5], "truck")
+    assert list(summary["sensors"]) == [LIDAR]
+
+
+def test_a_tensorrt_plug_in_is_loaded_only_from_the_users_own_path(ported):
+    card = replace(ported.card, ported=replace(ported.card.ported, tensorrt_plugins=("/tmp/libscatter.so",)))
+    for plugins, cause in (
+        ((), "give --plugin with its path"),
+        (("mine/libscatter.so",), "mine/libscatter.so does not load"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            Pipeline(Settings(plugins=plugins), replace(ported, card=card))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("pillar_points", "pilars", "the input voxels is 'pilars'"),
+        ("cell_m", "cel_m", "lidar.cel_m: unknown key"),
+        (", camera: img_neck", "", "gates must name each sensor"),
+        ("offset: reg, ", "", "needs the outputs offset"),
+        ("img_neck", "neck_img", "no module 'neck_img'. The likeliest: "),
+        ("img_neck", "pfn", r"needs float32 of shape \(1, channels"),
+        ("offset: reg", "offset: regression", "no tensor at 'regression'"),
+        ("[192, 72]", "[192, 72], count: 0", "count from 1 to 32"),
+    ],
+)
+def test_a_wrong_description_says_what_is_wrong(bag, tmp_path, old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        port(
+            described(tmp_path, (pillar_detector.DESCRIPTION + pillar_detector.FROM_PYTORCH).replace(old, new)),
+            [bag],
+            tmp_path / "model",
+        )
+    assert not (tmp_path / "model").exists()
+
+
+def test_as_a_monitor_the_uncertainty_is_the_same_and_no_head_runs(pipeline, records, tmp_path):
+    monitor, frame = Pipeline(Settings(detect=False)), frames_of(records)[0]
+    assert monitor.process(frame).sensors == pipeline.process(frame).sensors
+    assert {"head", "radar_fusion"} == pipeline.engine.runners.keys() - monitor.engine.runners.keys()
+    replay(write_records(tmp_path / "bag", records), tmp_path / "out", Settings(detect=False))
+    assert {(frame["usable"], frame["detections"]) for frame in read_frames(tmp_path / "out")} == {(True, None)}
+    assert "/hyperdum/detections" not in (tmp_path / "out/detections/metadata.yaml").read_text()
