@@ -53,15 +53,16 @@ class Health:
     def readings(
         self, topics: Iterable[str], slots: Iterable[Slot], outputs: Mapping[str, NDArray]
     ) -> dict[str, tuple[str, NDArray] | None]:
-        """Each sensor's first gate and its reading, with the mean uncertainty and weight of all its stages."""
+        """Each sensor's first gate and its reading, with the highest uncertainty and the mean weight of its stages."""
         stages = defaultdict(list)
         for topic, gate, row in slots:
             if gate in self._readings:
                 stages[topic].append((gate, outputs[self._readings[gate]][row]))
         found: dict[str, tuple[str, NDArray] | None] = dict.fromkeys(topics)
         for topic, own in stages.items():
-            means = np.mean([reading[:CONTEXT] for _, reading in own], axis=0)
-            found[topic] = own[0][0], np.concatenate([means, own[0][1][CONTEXT:]])
+            merged, all_stages = own[0][1].copy(), np.array([reading[:CONTEXT] for _, reading in own])
+            merged[[UNCERTAINTY, WEIGHT]] = all_stages[:, UNCERTAINTY].max(), all_stages[:, WEIGHT].mean()
+            found[topic] = own[0][0], merged
         return found
 
     def update(

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,32 @@ def records(demo_bag):
     from support import read_records
 
     return read_records(demo_bag, seconds=0.45)
+
+
+@pytest.fixture(scope="session")
+def deliver(tmp_path_factory):
+    from hyperdum_ros.data.deliver_simulation import write_deliver
+
+    root = tmp_path_factory.mktemp("deliver")
+    write_deliver(root, frames=2, side=32, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def sunny(deliver, tmp_path_factory):
+    root = tmp_path_factory.mktemp("sunny")
+    for folder in deliver.glob("*/sun"):
+        shutil.copytree(folder, root / folder.relative_to(deliver))
+    return root
+
+
+@pytest.fixture(scope="session")
+def segmenter(sunny, tmp_path_factory):
+    """By the manual's command, with few steps."""
+    from support import example, hyperdum
+
+    folder = tmp_path_factory.mktemp("segmenter")
+    words = example("segmentation", "bash").splitlines()[0].replace("DELIVER", str(sunny)).split()[1:]
+    done = hyperdum(*words, "--steps=25", "--weighting-steps=2", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return folder / "segmenter"

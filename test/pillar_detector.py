@@ -6,20 +6,6 @@ from torch.nn import functional
 
 BOUNDS_M, CELL_M, CELLS = (-9.6, -19.2, -3.0, 41.6, 19.2, 2.0), 0.4, (96, 128)
 HEADS = {"heatmap": 2, "reg": 2, "z": 1, "dim": 3, "rot": 2}
-DESCRIPTION = f"""
-classes: [Car, Pedestrian]
-origin_m: [0, 0, 1.7]
-lidar: {{bounds_m: {list(BOUNDS_M)}, cell_m: {CELL_M}, max_pillars: 4000, max_points: 8, intensity_scale: 0}}
-cameras: {{size: [192, 72], mean: [0.5, 0.5, 0.5], deviation: [0.25, 0.25, 0.25]}}
-inputs: {{voxels: pillar_points, counts: pillar_counts, coords: pillar_places, img: images, lidar2img: projections}}
-head: centres
-rotation: cos_sin
-"""
-FROM_PYTORCH = """
-pytorch: pillar_detector:build
-gates: {lidar: pts_neck, camera: img_neck}
-outputs: {heatmap: heatmap, offset: reg, height: z, size: dim, rotation: rot}
-"""
 
 
 def block(inputs, outputs, stride):

@@ -98,7 +98,7 @@ class Vehicle:
         self.wait(
             lambda: (
                 "no usable sensor" in self.status("pipeline").message
-                and self.node.count_publishers("/hyperdum/detections")
+                and self.node.count_publishers("/hyperdum/uncertainty")
             )
         )
         self.send(record for record in records if record[0] == "/tf_static" or record[0].endswith("camera_info"))

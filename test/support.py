@@ -1,9 +1,11 @@
 """Messages as drivers send them, and ways to compare what comes of them."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -156,6 +158,12 @@ def assert_same_boxes(found, expected, metres=0.02, score=0.02, sure=0.5):
                 twin = min(others, key=lambda other: np.linalg.norm(np.subtract(other.center, box.center)))
                 np.testing.assert_allclose(twin.center, box.center, atol=metres)
                 assert abs(sum(twin.scores.values()) - sum(box.scores.values())) < score
+
+
+def example(page, language):
+    """The first block in that language on a page of the manual."""
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text()
+    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 
 def hyperdum(*arguments, **options):

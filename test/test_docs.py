@@ -3,6 +3,8 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import torch
+from support import example
 
 from hyperdum_ros.settings import Settings, flag_of
 
@@ -24,7 +26,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_python_example_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.DOTALL)[1], {})
+    exec(example("replay", "python"), {})
     assert "SensorHealth(uncertainty=" in capsys.readouterr().out
 
 
@@ -34,5 +36,13 @@ def test_the_class_layers_example_runs():
     logits = rng.normal(size=(600, 3)) + 5 * np.eye(3)[labels]
     names = {"logits": logits, "train_logits": logits[:300], "held_out_logits": logits[300:]}
     names |= {"train_labels": labels[:300], "held_out_labels": labels[300:]}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/uncertainty.md").read_text(), re.DOTALL)[1], names)
+    exec(example("uncertainty", "python"), names)
     assert all(np.mean(names[result].argmax(1) == labels) > 0.95 for result in ("papers", "calibrated"))
+
+
+def test_the_attach_example_blames_the_dimmed_camera(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    exec(example("attach", "python"), names := {})
+    assert names["gates"].uncertainty["camera"].min() > 0.5 > names["gates"].uncertainty["lidar"].max()
+    assert (tmp_path / "gates.safetensors").exists()

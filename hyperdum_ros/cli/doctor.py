@@ -26,7 +26,9 @@ def doctor(
     from hyperdum_ros.pipeline import suited
     from hyperdum_ros.runtime.model import open_model
 
-    settings = suited(settings, open_model(settings.model).card)
+    if (card := open_model(settings.model).card).wants.modalities:
+        raise InputError("A segmenter's images need no calibration, so there is none to check. Try `hyperdum replay`.")
+    settings = suited(settings, card)
     if bag:
         from hyperdum_ros.evaluation.doctor import examine_bag
 

@@ -5,7 +5,7 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -81,13 +81,8 @@ class Gates(nn.Module):
     @contextmanager
     def bundling(self, context: str) -> Iterator[None]:
         """What the model sees meanwhile counts as sound, under that name. Its output is then not weighted."""
-        self._seen, self.readings = (seen := dict[int, list[Tensor]]()), {}
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self._seen = None
-        patches = {index: torch.cat(parts) for index, parts in seen.items()}
+        with self._collecting() as patches:
+            yield
         for index, (sensor, name) in enumerate(self.places):
             count = len(patches.get(index, ())) + len(self.tap(index).samples.get(context, ()))
             if (index in patches or not patches) and count < FEWEST_SAMPLES:
@@ -95,21 +90,33 @@ class Gates(nn.Module):
         for index, pooled in patches.items():
             self.tap(index).learn(context, pooled.mT.numpy(force=True), pooled.device)
 
+    @contextmanager
+    def faulty(self, *sensors: str) -> Iterator[None]:
+        """What the model sees meanwhile has faults of those sensors. Their gates become keener for the like."""
+        own = [index for index, (sensor, _) in enumerate(self.places) if sensor in sensors]
+        if {self.places[index][0] for index in own if self.tap(index).samples} != {*sensors}:
+            raise ValueError(f"Each of {sensors} must be a sensor whose gates have bundled a context.")
+        with self._collecting() as patches:
+            yield
+        for index in patches.keys() & own:
+            self.tap(index).learn(None, patches[index].mT.numpy(force=True), patches[index].device)
+
     @property
     def uncertainty(self) -> dict[str, Tensor]:
-        """By sensor, (batch,) from 0 to 1: the mean over its stages. 0.5 lies above nearly all sound samples."""
-        return self._mean(UNCERTAINTY)
+        """By sensor, (batch,) from 0 to 1: the highest of its stages. 0.5 lies above nearly all sound samples."""
+        return self._of_stages(UNCERTAINTY, torch.amax)
 
     @property
     def weight(self) -> dict[str, Tensor]:
-        return self._mean(WEIGHT)
+        return self._of_stages(WEIGHT, torch.mean)
 
     @property
     def patch_uncertainty(self) -> dict[str, Tensor]:
         """By sensor, (batch, rows, columns)."""
         rows, columns = self.tap(0).patches
         return {
-            s: v.reshape(-1, rows, columns) for s, v in self._mean(slice(PATCHES, PATCHES + rows * columns)).items()
+            s: v.reshape(-1, rows, columns)
+            for s, v in self._of_stages(slice(PATCHES, PATCHES + rows * columns), torch.amax).items()
         }
 
     @property
@@ -137,6 +144,7 @@ class Gates(nn.Module):
                 own = {name: tensor.numpy(force=True) for name, tensor in tap.gate.state_dict().items()}
                 own |= {part: getattr(tap.profile, part) for part in (*SUMS, "levels")} | {"gram": tap.gram}
                 own |= {f"samples.{number}": samples for number, samples in enumerate(tap.samples.values())}
+                own |= {} if tap.faults is None else {"faults": tap.faults}
                 arrays |= {f"{index}.{name}": np.ascontiguousarray(array) for name, array in own.items()}
         first = self.tap(0)
         about = {"format": FORMAT, "places": self.places, "contexts": contexts}
@@ -165,9 +173,21 @@ class Gates(nn.Module):
                 profile = Profile(tuple(map(Name, contexts)), *(own[part] for part in (*SUMS, "levels")))
                 tap.adopt(gate.to(device), profile, own["gram"])
                 tap.samples = {context: own[f"samples.{number}"] for number, context in enumerate(contexts)}
+                tap.faults = own.get("faults")
         return self
 
-    def _mean(self, columns: int | slice) -> dict[str, Tensor]:
+    @contextmanager
+    def _collecting(self) -> Iterator[dict[int, Tensor]]:
+        """Afterwards the dict holds the (N, C, P) patches of each tap that ran."""
+        self._seen, self.readings, patches = (seen := dict[int, list[Tensor]]()), {}, dict[int, Tensor]()
+        try:
+            with torch.no_grad():
+                yield patches
+        finally:
+            self._seen = None
+        patches |= {index: torch.cat(parts) for index, parts in seen.items()}
+
+    def _of_stages(self, columns: int | slice, merge: Callable[[Tensor, int], Tensor]) -> dict[str, Tensor]:
         if not self.readings:
             raise RuntimeError(
                 "The gates have read nothing yet. Bundle a context or load them, and then run the model."
@@ -175,7 +195,7 @@ class Gates(nn.Module):
         stages: dict[str, list[Tensor]] = {}
         for index in sorted(self.readings):
             stages.setdefault(self.places[index][0], []).append(self.readings[index][:, columns])
-        return {sensor: torch.stack(own).mean(0) for sensor, own in stages.items()}
+        return {sensor: merge(torch.stack(own), 0) for sensor, own in stages.items()}
 
     def _hook(self, index: int, keys: Sequence[str], module: nn.Module, inputs: Any, output: Any) -> Any:
         return output if self._suspended else changed(output, keys, partial(self._visit, index))

@@ -40,8 +40,10 @@ def profile_of(gate: Gate, seen: Examined, directions: NDArray | None = None) ->
 
 
 @torch.no_grad()
-def profile_of_sound(gate: Gate, patches: NDArray, names: Sequence[Name]) -> tuple[Profile, NDArray]:
-    """As `profile_of`, from (N, P, C) patches alone.
+def profile_of_sound(
+    gate: Gate, patches: NDArray, names: Sequence[Name], faulty: NDArray | None = None
+) -> tuple[Profile, NDArray]:
+    """As `profile_of`, from (N, P, C) patches of any network, and perhaps (F, P, C) faulty ones.
 
     A whitening fits its own few samples too well. So the levels come from each quarter of each context, judged by a
     projection and prototypes that were made without it.
@@ -50,9 +52,11 @@ def profile_of_sound(gate: Gate, patches: NDArray, names: Sequence[Name]) -> tup
     for name in set(names):
         own = np.array([other == name for other in names])
         folds[own] = np.arange(own.sum()) * FOLDS // own.sum()
+    places = patches.mean(0) - patches.mean((0, 1))  # that sky differs from road must not pass for usual variation
+    faults = None if faulty is None else (faulty - places).reshape(-1, gate.spec.channels)
     for fold in (*np.unique(folds), None):  # and last with them all
         kept = folds != fold
-        projection = Projection.fit(gate.spec, averages[kept], patches[kept])
+        projection = Projection.fit(gate.spec, averages[kept], patches[kept] - places, faults)
         profile = bundle(projection, projection.places(averages[kept]), patches[kept], [*compress(names, kept)])
         gate.adopt(projection)
         if fold is not None:

@@ -28,6 +28,7 @@ class Tap(nn.Module):
         self.patches, self.dimensions, self.layout = patches, dimensions, layout
         self.gate: Gate | None = None
         self.samples: dict[str, NDArray] = {}  # (N, P, C) by context
+        self.faults: NDArray | None = None  # (F, P, C)
 
     def maps(self, features: Tensor) -> Tensor:
         """A view as (batch, channels, rows, columns). Tokens and vectors make one row."""
@@ -56,13 +57,18 @@ class Tap(nn.Module):
         weighted = (maps * weights).flatten(features.dim() - 1) if features.dim() < 4 else maps * weights
         return weighted.movedim(1, features.dim() - 1) if self._channels_last(features) else weighted, reading.detach()
 
-    def learn(self, context: str, patches: NDArray, device: torch.device) -> None:
-        """Add (N, P, C) sound patches, and make everything anew from all contexts. The weighting stays as it is."""
-        patches = np.concatenate([self.samples.get(context, patches[:0]), patches[np.isfinite(patches).all((1, 2))]])
-        self.samples[context] = patches[np.linspace(0, len(patches) - 1, min(len(patches), KEPT)).round().astype(int)]
+    def learn(self, context: str | None, patches: NDArray, device: torch.device) -> None:
+        """Add (N, P, C) patches, sound or with no context faulty, and make all but the weighting anew."""
+        known = self.faults if context is None else self.samples.get(context)
+        patches = np.concatenate([patches[:0] if known is None else known, patches[np.isfinite(patches).all((1, 2))]])
+        patches = patches[np.linspace(0, len(patches) - 1, min(len(patches), KEPT)).round().astype(int)]
+        if context is None:
+            self.faults = patches
+        else:
+            self.samples[context] = patches
         gate = self.gate or self.new_gate(patches.shape[2]).to(device)
         names = [Name(context) for context, own in self.samples.items() for _ in own]
-        self.adopt(gate, *profile_of_sound(gate, np.concatenate([*self.samples.values()]), names))
+        self.adopt(gate, *profile_of_sound(gate, np.concatenate([*self.samples.values()]), names, self.faults))
 
     def new_gate(self, channels: int) -> Gate:
         return Gate(GateSpec(channels, self.patches, patch_dimensions=self.dimensions))

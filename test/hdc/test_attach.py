@@ -150,3 +150,26 @@ def test_mistakes_are_named():
         _ = gates.uncertainty
     with pytest.raises(ValueError, match="saw 3 samples of 'day'"), gates.bundling("day"):
         model(*batch(3)[:2])
+
+
+def test_shown_a_fault_it_finds_the_like_sooner_and_remembers_it(tmp_path):
+    torch.manual_seed(0)
+    model, hint = nn.Sequential(nn.Identity()), torch.eye(40)[0] * 4
+    gates = attach(model, {"lidar": "0"}, (1, 1))
+
+    def auroc(gates):
+        model(torch.randn(400, 40) + hint * (torch.arange(400) < 200)[:, None])
+        faulty, sound = gates.uncertainty["lidar"].chunk(2)
+        return (faulty[:, None] > sound).float().mean()
+
+    with pytest.raises(ValueError, match="have bundled a context"), gates.faulty("lidar"):
+        pass
+    with gates.bundling("day"):
+        model(torch.randn(600, 40))
+    before = auroc(gates)
+    with gates.faulty("lidar"):
+        model(torch.randn(300, 40) + hint)
+    gates.save(tmp_path / "gates")
+    with (again := attach(model, {"lidar": "0"}).load(tmp_path / "gates")).bundling("night"):
+        model(torch.randn(200, 40))
+    assert min(auroc(gates), auroc(again)) > 0.96 > before + 0.05

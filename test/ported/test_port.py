@@ -2,13 +2,12 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pillar_detector
 import pytest
 import torch
-from support import CAMERA, LIDAR, evaluate, frames_of, hyperdum, read_frames, replay, write_records
+from support import CAMERA, LIDAR, evaluate, example, frames_of, hyperdum, read_frames, replay, write_records
 
 from hyperdum_ros.data.corruptions import Corruption
 from hyperdum_ros.data.recorder import mounts
@@ -24,7 +23,7 @@ from hyperdum_ros.runtime import tensorrt_build
 from hyperdum_ros.runtime.onnx_export import to_onnx
 from hyperdum_ros.settings import Settings
 
-TESTS = Path(__file__).parents[1]
+COMMON, FROM_PYTORCH = re.split("(?=pytorch:)", example("own-models", "yaml"))
 ONNX = "onnx: detector.onnx\noutputs: {heatmap: heatmap, offset: reg, height: z, size: dim, rotation: rot}\n"
 
 
@@ -48,7 +47,7 @@ def bag(drive, tmp_path_factory):
 def theirs(drive, bag):
     """Briefly trained, with its description and each frame's inputs."""
     description, network = (
-        described(bag.parent, pillar_detector.DESCRIPTION + pillar_detector.FROM_PYTORCH),
+        described(bag.parent, COMMON + FROM_PYTORCH),
         pillar_detector.build(),
     )
     task = PortedTask(description, bag.parent, None, 0, ())
@@ -97,14 +96,12 @@ def test_from_an_onnx_file_by_the_command_after_a_wrong_name(theirs, ported, bag
     network, description, inputs = theirs
     graph = to_onnx(network, dict(zip(description.inputs, inputs[0], strict=True)), [*pillar_detector.HEADS], {})
     (tmp_path / "detector.onnx").write_bytes(graph)
-    wrong = described(tmp_path, f"{pillar_detector.DESCRIPTION}{ONNX}gates: {{lidar: pts_neck, camera: img_neck}}")
+    wrong = described(tmp_path, f"{COMMON}{ONNX}gates: {{lidar: pts_neck, camera: img_neck}}")
     with pytest.raises(InputError, match="no tensor 'pts_neck'") as error:
         port(wrong, [bag], tmp_path / "model")
     lidar = re.search(r"inputs meet: (\S+),", str(error.value))[1]
     assert lidar == "/pts_neck/pts_neck.1/pts_neck.1.2/Relu_output_0"
-    described(
-        tmp_path, f"{pillar_detector.DESCRIPTION}{ONNX}gates: {{lidar: {lidar}, camera: {lidar.replace('pts', 'img')}}}"
-    )
+    described(tmp_path, f"{COMMON}{ONNX}gates: {{lidar: {lidar}, camera: {lidar.replace('pts', 'img')}}}")
     done = hyperdum("export", tmp_path / "model.yaml", "--bag", bag, "--out", tmp_path / "model")
     assert "differ from the original's by at most" in done.stdout, done.stderr
     ours, first = (
@@ -132,6 +129,30 @@ def test_tuned_gates_in_several_stages_go_along_and_tensorrt_builds_the_pieces(t
     trt = pytest.importorskip("tensorrt_rtx")
     for step in (step for step in model.card.steps if not step.gate):
         assert len(tensorrt_build.build_engine(trt, model.graph(step))) > 1000
+
+
+class Bypassed(torch.nn.Module):
+    """Its gated tensor is another name for one that goes round the gate, and is a factor in a product."""
+
+    def __init__(self):
+        super().__init__()
+        self.neck = torch.nn.Identity()
+
+    def forward(self, raster):
+        plain = raster * 3
+        mixed = (self.neck(plain) * plain.cos() + plain).mean()
+        return mixed.expand(1, 7), mixed.sigmoid().expand(1, 2)
+
+
+def test_only_the_named_modules_output_is_weighted(bag, theirs, drive, tmp_path):
+    roles = {"inputs": {"raster": "raster"}, "head": "boxes", "outputs": {"boxes": 0, "scores": 1}}
+    description, network = replace(theirs[1], cameras=None, gates={"lidar": "neck"}, **roles), Bypassed()
+    gates, task = attach(network, description.gates, dimensions=64), PortedTask(description, bag, None, 0, ())
+    with gates.bundling("day"):
+        [network(torch.from_numpy(task.inputs(frame)["raster"])) for frame, _ in drive]
+    torch.nn.init.constant_(next(gates.parameters()), 50)
+    assert port(description, [bag], tmp_path, model=network, gates=gates).card.about["largest_difference"] < 1e-4
+    assert gates.weight["lidar"] < 0.95
 
 
 PLUG_IN = '''
@@ -205,7 +226,7 @@ def test_a_tensorrt_plug_in_is_loaded_only_from_the_users_own_path(ported):
 def test_a_wrong_description_says_what_is_wrong(bag, tmp_path, old, new, cause):
     with pytest.raises(InputError, match=cause):
         port(
-            described(tmp_path, (pillar_detector.DESCRIPTION + pillar_detector.FROM_PYTORCH).replace(old, new)),
+            described(tmp_path, (COMMON + FROM_PYTORCH).replace(old, new)),
             [bag],
             tmp_path / "model",
         )

@@ -334,3 +334,34 @@ def test_radars_are_heard_in_both_forms_and_never_as_lidars(vehicle, records):
     assert "Radars: /front/points, /rear/scan." in vehicle.log
     as_lidar = [m.status[0] for m in vehicle.heard[UNCERTAINTY] if m.status[0].name == "/front/points"]
     assert all(status.message == "missing" for status in as_lidar)
+
+
+def test_as_a_monitor_it_offers_no_detections(vehicle, demo_bag):
+    vehicle.start("-p", "detect:=false")
+    vehicle.connect(records := read_records(demo_bag, seconds=0.55))
+    Drive(vehicle, records).until(lambda: states(vehicle) == ["ok", "ok"])
+    assert not vehicle.node.count_publishers(DETECTIONS)
+    assert vehicle.interrupt() == 0
+    assert "Traceback" not in vehicle.log
+
+
+def test_with_a_segmenter_it_publishes_the_replays_images(vehicle, segmenter, sunny, tmp_path):
+    vehicle.start("-p", f"model:={segmenter}")
+    replay(scene := sunny / "img/sun/val/MAP_1_point90", tmp_path / "out", Settings(model=str(segmenter)))
+    expected = {topic: message for topic, message, _ in reversed(read_records(tmp_path / "out/detections"))}
+    pictures = [f"/hyperdum/segmentation/{name}" for name in ("labels", "colour", "uncertainty")]
+    for topic in pictures:
+        vehicle.listen(topic, "sensor_msgs/Image")
+    vehicle.listen(depth := "/hyperdum/uncertainty/depth", "std_msgs/Float32")
+    vehicle.connect(
+        first := [record for record in by_frame(read_records(scene))[0] if record[0].startswith(("/camera", "/depth"))]
+    )
+    Drive(vehicle, first).until(
+        lambda: states(vehicle) == ["ok", "ok"] and all(map(vehicle.heard.get, [*pictures, depth]))
+    )
+    for topic in pictures:
+        assert bytes(vehicle.heard[topic][-1].data) == expected[topic].data.tobytes()
+    assert vehicle.heard[depth][-1].data == pytest.approx(expected[depth].data)
+    assert not vehicle.node.count_publishers(DETECTIONS)
+    assert vehicle.interrupt() == 0
+    assert "Traceback" not in vehicle.log

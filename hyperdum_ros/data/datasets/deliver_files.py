@@ -39,7 +39,13 @@ _COLOURS = {
 }
 CLASSES, PALETTE = tuple(_COLOURS), tuple(_COLOURS.values())  # RGB
 WEATHERS = ("cloud", "fog", "night", "rain", "sun")
-CASES = ("motionblur", "overexposure", "underexposure", "lidarjitter", "eventlowres")
+CASES = {  # and the modality that fails
+    "motionblur": "camera",
+    "overexposure": "camera",
+    "underexposure": "camera",
+    "lidarjitter": "lidar",
+    "eventlowres": "event",
+}
 IGNORED = 255
 # Each modality's folder, and the word for it in a file's name.
 FOLDERS = {

@@ -1,7 +1,7 @@
 """The three stages: the network, a context for each weather, and the weighting with the layers after it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from hyperdum_ros.data.datasets.deliver_files import CLASSES, IGNORED, Sample, samples_in
+from hyperdum_ros.data.datasets.deliver_files import CASES, CLASSES, IGNORED, Sample, samples_in
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.hdc import Gates, attach
 from hyperdum_ros.hdc.examination import FEWEST_SAMPLES
+from hyperdum_ros.hdc.tap import KEPT
 from hyperdum_ros.learning.loop import Stage
 from hyperdum_ros.learning.segmentation.batches import Batches
 from hyperdum_ros.networks.segmenter import Segmenter
@@ -35,10 +36,7 @@ def train_segmenter(
     if (bundled := work / "prototypes.safetensors").exists():
         gates.load(bundled, next(model.parameters()).device)
     else:
-        for weather, sound in contexts.items():
-            with gates.bundling(weather):
-                for _, images in Batches(model, sound).in_order():
-                    model(*images)
+        bundle(model, gates, contexts, samples)
         gates.save(bundled)
     fine_tune(model, gates, samples, weighting_steps, work)
     return model, gates.eval()
@@ -65,6 +63,21 @@ def train_network(model: Segmenter, samples: Sequence[Sample], steps: int, work:
     stage = Stage(steps, RATES[model.preset], work / "segmenter.pt", torch.cuda.is_available())
     stage.run(model.train(), partial(_losses, Batches(model, samples), 0))
     model.eval()
+
+
+def bundle(model: Segmenter, gates: Gates, contexts: Mapping[str, Sequence[Sample]], samples: Sequence[Sample]) -> None:
+    """Each weather's sound frames, and then the frames in which a modality fails."""
+
+    def show(shown: Sequence[Sample]) -> None:
+        for _, images in Batches(model, shown[:: len(shown) // KEPT + 1]).in_order():
+            model(*images)
+
+    for weather, sound in contexts.items():
+        with gates.bundling(weather):
+            show(sound)
+    for modality in model.modalities:
+        with gates.faulty(modality):
+            show([sample for sample in samples if CASES.get(sample.case or "") == modality])
 
 
 def fine_tune(model: Segmenter, gates: Gates | None, samples: Sequence[Sample], steps: int, work: Path) -> None:
