@@ -98,7 +98,15 @@ def test_an_hour_with_many_faults_stays_small_and_shows_the_longest(browser, pip
         step = Step(index / 10, frame, results[index % 30 < 5 or 30_001 <= index < 30_120], set())
         history.add(step.time_s, step.result)
         pictures.add(step)
-    summary = {"bag": "hour", "model": "", "engine": "", "threads": 2, "warnings": [], "injected": []}
+    summary = {
+        "bag": "hour",
+        "product": "detections",
+        "model": "",
+        "engine": "",
+        "threads": 2,
+        "warnings": [],
+        "injected": [],
+    }
     summary |= history.summary({LIDAR: "lidar", CAMERA: "camera"})
     write_page(tmp_path / "page.html", summary, pictures.pictures() | {"timeline": charts.timeline(history)})
     assert (tmp_path / "page.html").stat().st_size < 16e6

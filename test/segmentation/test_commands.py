@@ -43,7 +43,7 @@ def test_evaluate_scores_the_label_images_that_it_records(segmenter, sunny, tmp_
     metrics = json.loads((tmp_path / "summary.json").read_text())["metrics"]
     assert metrics["miou"] == pytest.approx(100 * np.mean(ious), abs=0.01)
     assert max(ious) > 0.5
-    assert {*read_frames(drive)[0]["segmentation"]} <= {*CLASSES}
+    assert {*read_frames(drive)[0]["segmentation"]["classes"]} <= {*CLASSES}
 
 
 def test_fit_adds_a_context_to_it(segmenter, sunny, tmp_path):
