@@ -27,9 +27,9 @@ def export(
         return print(f"Model: {library.export(source, out).folder.resolve()}")
     if not bags:
         raise InputError("Give a --bag of driving with sound sensors, from which the gates learn what is usual.")
-    from hyperdum_ros.learning.porting.port import port, read_description
+    from hyperdum_ros.learning.porting.port import port
 
-    model = port(read_description(source), bags, out, settings)
+    model = port(source, bags, out, settings)
     difference = model.card.about["largest_difference"]
     print(
         "It has TensorRT plug-ins, so it could not be checked against the original."

@@ -5,6 +5,7 @@ import difflib
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -57,13 +58,20 @@ class Gates(nn.Module):
             (s, name) for s, names in modules.items() for name in ([names] if isinstance(names, str) else names)
         ]
         self.taps = nn.ModuleList(Tap(patches, dimensions, layout) for _ in self.places)
-        self.readings: dict[int, Tensor] = {}  # by tap, of its latest call
+        self.readings: dict[int, Tensor] = {}  # by tap, of the model's latest call
         self._seen: dict[int, list[Tensor]] | None = None
-        self._suspended = False
+        self._suspended, self._in_forward, self._layers = False, False, tuple(model.modules())
         found = [module_at(model, name) for _, name in self.places]
         self._hooks = [
             module.register_forward_hook(partial(self._hook, i, keys)) for i, (module, keys) in enumerate(found)
         ]
+        self._hooks.append(model.register_forward_pre_hook(self._begin))
+        self._hooks.append(model.register_forward_hook(self._end))
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        if not any(tap.gate for tap in self.taps):
+            raise RuntimeError("The gates have no parameters yet. Bundle a context or load them, and then ask.")
+        return super().parameters(recurse)
 
     def detach(self) -> None:
         for hook in self._hooks:
@@ -87,6 +95,8 @@ class Gates(nn.Module):
             count = len(patches.get(index, ())) + len(self.tap(index).samples.get(context, ()))
             if (index in patches or not patches) and count < FEWEST_SAMPLES:
                 raise ValueError(f"'{name}' of {sensor} saw {count} samples of '{context}'; it needs {FEWEST_SAMPLES}.")
+            if index not in patches and not self.tap(index).samples:
+                warnings.warn(f"'{name}' of {sensor} has never run, so it has no gate.", stacklevel=3)
         for index, pooled in patches.items():
             self.tap(index).learn(context, pooled.mT.numpy(force=True), pooled.device)
 
@@ -165,10 +175,14 @@ class Gates(nn.Module):
         if (places := [*map(tuple, about["places"])]) != self.places:
             raise ValueError(f"{path} is of gates on {places}, and these are on {self.places}.")
         for index, contexts in enumerate(about["contexts"]):
-            self.taps[index] = tap = Tap(tuple(about["patches"]), about["dimensions"], about["layout"])
+            earlier, self.taps[index] = (
+                self.tap(index).gate,
+                (tap := Tap(tuple(about["patches"]), about["dimensions"], about["layout"])),
+            )
             own = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
             if contexts:
                 gate = tap.new_gate(len(own["mean"]))
+                gate = earlier if earlier and earlier.spec == gate.spec else gate  # an optimiser may hold it
                 gate.load_state_dict({name: torch.tensor(own[name]) for name in gate.state_dict()})
                 profile = Profile(tuple(map(Name, contexts)), *(own[part] for part in (*SUMS, "levels")))
                 tap.adopt(gate.to(device), profile, own["gram"])
@@ -178,13 +192,21 @@ class Gates(nn.Module):
 
     @contextmanager
     def _collecting(self) -> Iterator[dict[int, Tensor]]:
-        """Afterwards the dict holds the (N, C, P) patches of each tap that ran."""
+        """Afterwards the dict holds the (N, C, P) patches of each tap that ran, with the model in eval mode."""
+        training = [layer for layer in self._layers if layer.training]
+        for layer in training:
+            layer.training = False
         self._seen, self.readings, patches = (seen := dict[int, list[Tensor]]()), {}, dict[int, Tensor]()
         try:
             with torch.no_grad():
                 yield patches
         finally:
             self._seen = None
+            for layer in training:
+                layer.training = True
+        for index, parts in seen.items():
+            if len({part.shape[1] for part in parts}) > 1:
+                raise ValueError(f"The channels of '{self.places[index][1]}' vary in number. Is `layout` right?")
         patches |= {index: torch.cat(parts) for index, parts in seen.items()}
 
     def _of_stages(self, columns: int | slice, merge: Callable[[Tensor, int], Tensor]) -> dict[str, Tensor]:
@@ -197,6 +219,12 @@ class Gates(nn.Module):
             stages.setdefault(self.places[index][0], []).append(self.readings[index][:, columns])
         return {sensor: merge(torch.stack(own), 0) for sensor, own in stages.items()}
 
+    def _begin(self, *_: Any) -> None:
+        self.readings, self._in_forward = {}, True
+
+    def _end(self, *_: Any) -> None:
+        self._in_forward = False
+
     def _hook(self, index: int, keys: Sequence[str], module: nn.Module, inputs: Any, output: Any) -> Any:
         return output if self._suspended else changed(output, keys, partial(self._visit, index))
 
@@ -205,7 +233,11 @@ class Gates(nn.Module):
         if self._seen is not None:
             self._seen.setdefault(index, []).append(tap.pool(tap.maps(features.detach())))
         elif tap.gate is not None:
-            features, self.readings[index] = tap(features)
+            features, reading = tap(features)
+            if self._in_forward and index in self.readings:  # as a backbone that cameras share: the worst counts
+                earlier = self.readings[index]
+                reading = torch.where((earlier > reading)[:, UNCERTAINTY, None], earlier, reading)
+            self.readings[index] = reading
         return features
 
 
@@ -245,11 +277,12 @@ def changed(output: Any, keys: Sequence[str], change: Any) -> Any:
         return change(output)
     if not isinstance(output, tuple | list | Mapping):
         raise ValueError(f"A gate found a {type(output).__name__} where it looked for {[*keys] or 'a tensor'}.")
+    known = {str(key): key for key in (output if isinstance(output, Mapping) else range(-len(output), len(output)))}
+    if keys and keys[0] not in known:
+        raise ValueError(f"A gate looked for [{keys[0]}], and there is only {', '.join(known)}.")
     if isinstance(output, Mapping):
-        key, result = (
-            keys[0] if keys else next(iter(output)),
-            {**output} if type(output) is dict else copy.copy(output),
-        )  # which does not compile
+        key = known[keys[0]] if keys else next(iter(output))
+        result = {**output} if type(output) is dict else copy.copy(output)  # which does not compile
         result[key] = changed(output[key], keys[1:], change)  # type: ignore[index]
         return result
     items, at = list(output), int(keys[0]) if keys else 0

@@ -111,14 +111,14 @@ class Gate(nn.Module):
     def surprise(self, averages: Tensor, pooled: Tensor, table: Tensor, prototypes: Tensor) -> Surprise:
         place = self.places(averages)
         channels, patches = (
-            LEAST_SURPRISE - similarity.clamp(SIMILARITY_FLOOR, 1).log()
+            LEAST_SURPRISE - similarity.clamp(SIMILARITY_FLOOR, 1.0).log()
             for similarity in self.similarities(place, pooled, table, prototypes)
         )
         context = channels.mean(1).argmin(1, keepdim=True)  # not by patches, which are tuned to faults
         channels, patches = channels.amin(2), patches.amin(2)
         sensor = patches.pow(PATCH_POWER).mean(1, keepdim=True).pow(1 / PATCH_POWER)
         return Surprise(
-            sensor, channels, patches, context, (torch.where(place > 0, place, 0) / (KNOTS - 1)).clamp(max=1)
+            sensor, channels, patches, context, (torch.where(place > 0, place, 0) / (KNOTS - 1)).clamp(max=1.0)
         )
 
     def weigh(self, surprise: Surprise, levels: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """A gate on one tensor of somebody's network, whatever its size and layout."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ class Tap(nn.Module):
 
     def __init__(self, patches: tuple[int, int], dimensions: int, layout: Layout) -> None:
         super().__init__()
+        if layout not in get_args(Layout):
+            raise ValueError(f"The layout is '{layout}'. Use one of {', '.join(get_args(Layout))}.")
         self.patches, self.dimensions, self.layout = patches, dimensions, layout
         self.gate: Gate | None = None
         self.samples: dict[str, NDArray] = {}  # (N, P, C) by context
@@ -77,6 +80,10 @@ class Tap(nn.Module):
         self.gate, self.profile, self.gram = gate, profile, gram
         for name, array in zip(("table", "prototypes", "levels"), profile.gate_inputs(gram), strict=True):
             self.register_buffer(name, torch.tensor(array, device=gate.mean.device), persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Tap":
+        """It follows a module that holds it to a device, but stays in float32."""
+        return super()._apply(lambda own: new if (new := fn(own)).dtype == own.dtype else own.to(new.device), recurse)
 
     def _channels_last(self, features: Tensor) -> bool:
         return self.layout == "channels_last" or (self.layout == "auto" and features.dim() == 3)

@@ -58,6 +58,7 @@ class Cameras:
     mean: tuple[float, float, float] = (0, 0, 0)  # of values from 0 to 1, in the model's order of colours
     deviation: tuple[float, float, float] = (1, 1, 1)
     colours: Literal["rgb", "bgr"] = "rgb"
+    topics: tuple[str, ...] = ()  # in the order of the model's slots; the export's if not given
 
     def __post_init__(self) -> None:
         if not (4 <= min(self.size) <= max(self.size) <= 8192 and 0 < self.count <= 32 and min(self.deviation) > 0):

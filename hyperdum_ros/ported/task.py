@@ -14,7 +14,7 @@ from hyperdum_ros.detection.scoring import Scorer
 from hyperdum_ros.detection.sweeps import SECTORS
 from hyperdum_ros.detection.task import Slot, detections_of
 from hyperdum_ros.errors import EngineError, InputError
-from hyperdum_ros.frame import Detection, Frame, Image, Segmentation, SensorHealth
+from hyperdum_ros.frame import Detection, Frame, Segmentation, SensorHealth
 from hyperdum_ros.hdc.spec import sector_of
 from hyperdum_ros.ported import heads
 from hyperdum_ros.ported.clouds import Cloud
@@ -35,7 +35,7 @@ class PortedTask:
         self._plugins = {name: _made(entry_point(name, plugins), folder) for name in names}
 
     def inputs(self, frame: Frame) -> dict[str, Any]:
-        about, images = self.description, self._images(frame)
+        about, images = self.description, [*map(frame.images.get, self._cameras(frame))]
         cloud = Cloud(frame, about.lidar, about.origin_m) if about.lidar else None
 
         def made(kind: str) -> NDArray:
@@ -58,10 +58,10 @@ class PortedTask:
     def slots(self, frame: Frame) -> Iterator[Slot]:
         """The lidars share one map, and so one reading."""
         own = {kind: [topic] for kind, topic in by_modality(frame.images).items()} if self.description.segments else {}
-        own = own or {"lidar": [*frame.scans], "camera": [*frame.images], CAMERA_BEV: [*frame.images]}
+        own = own or {"lidar": [*frame.scans], "camera": self._cameras(frame), CAMERA_BEV: [*frame.images]}
         for gate, (sensor, _) in self.description.places.items():
             for row, topic in enumerate(own.get(sensor, ())):
-                if frame.sensors[topic] is not None:
+                if frame.sensors.get(topic) is not None:
                     yield Slot(topic, gate, row * (sensor == "camera"))
 
     def decode(
@@ -109,14 +109,16 @@ class PortedTask:
                 result[topic] = replace(health, patches=patches, over_image=True)
         return result
 
-    def _images(self, frame: Frame) -> list[Image | None]:
-        about = self.description
-        count = about.cameras.count if about.cameras else 0
-        if len(frame.images) > count > 0 and not about.segments:
+    def _cameras(self, frame: Frame) -> list[str]:
+        """By slot. Topics that the model knows keep their places; on another rig, they come as the user lists them."""
+        if not (cameras := self.description.cameras) or self.description.segments:
+            return []
+        topics = [*cameras.topics] if frame.images.keys() <= {*cameras.topics} else [*frame.images]
+        if len(topics) > cameras.count:
             raise InputError(
-                f"The model takes {count} cameras, and there are {len(frame.images)}. Name the camera topics."
+                f"The model takes {cameras.count} cameras, and there are {len(topics)}. Name the camera topics."
             )
-        return [*frame.images.values(), *[None] * count][:count]
+        return topics + [""] * (cameras.count - len(topics))
 
     def _uncertainty_at(self, centres: NDArray, frame: Frame, topic: str, health: SensorHealth) -> NDArray:
         """NaN outside the sensor's view."""

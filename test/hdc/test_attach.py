@@ -141,6 +141,16 @@ def test_it_compiles_as_one_graph_and_exports_for_any_batch(gated):
         torch.testing.assert_close([*map(torch.from_numpy, found)], expected, atol=2e-3, rtol=1e-3)
 
 
+def test_torchs_default_exporter_takes_it_too(gated):
+    pytest.importorskip("onnxscript")
+    (model, gates), (image, points, _) = gated, batch(3, 3)
+    graph = torch.onnx.export(gates.around(model), (image, points), input_names=["image", "points"]).model_proto
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    found = session.run(None, {"image": image.numpy(), "points": points.numpy()})
+    expected = [model(image, points).detach(), *gates.uncertainty.values()]
+    torch.testing.assert_close([*map(torch.from_numpy, found)], expected, atol=2e-3, rtol=1e-3)
+
+
 def test_mistakes_are_named():
     model = Fusion()
     with pytest.raises(ValueError, match=r"no module 'token'\. The likeliest: tokens"):
@@ -173,3 +183,39 @@ def test_shown_a_fault_it_finds_the_like_sooner_and_remembers_it(tmp_path):
     with (again := attach(model, {"lidar": "0"}).load(tmp_path / "gates")).bundling("night"):
         model(torch.randn(200, 40))
     assert min(auroc(gates), auroc(again)) > 0.96 > before + 0.05
+
+
+class Stereo(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.backbone, self.lidar = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)), nn.Identity()
+
+    def forward(self, left, right, points=None):
+        return (self.backbone(left) + self.backbone(right)).sum() + (0 if points is None else self.lidar(points).sum())
+
+
+def test_a_model_in_train_mode_with_a_shared_backbone_and_a_sensor_that_comes_and_goes():
+    torch.manual_seed(0)
+    model, (left, right), points = Stereo(), torch.rand(2, 64, 3, 8, 8) + 2, torch.rand(64, 3)
+    gates, before = attach(model, {"camera": "backbone", "lidar": "lidar"}), model.backbone[1].running_mean.clone()
+    with pytest.raises(RuntimeError, match="no parameters yet"):
+        gates.parameters()
+    with pytest.warns(UserWarning, match="'lidar' of lidar has never run"), gates.bundling("day"):
+        model(left, right)
+    with gates.bundling("day"):
+        model(left, right, points)
+    assert model.backbone[1].training
+    assert torch.equal(before, model.backbone[1].running_mean)
+    model.eval()(left, right, points)
+    assert gates.uncertainty["camera"].median() < 0.2
+    gates.around(model).double()(0 * left.double(), right.double())
+    assert gates.uncertainty.keys() == {"camera"}
+    assert gates.uncertainty["camera"].min() > 0.5
+
+
+def test_a_wrong_key_or_layout_is_named():
+    with pytest.raises(ValueError, match="channels_last"):
+        attach(Fusion(), PLACES, layout="NHWC")
+    attach(model := Fusion(), {"camera": "neck[p5]"})
+    with pytest.raises(ValueError, match=r"\[p5\], and there is only name, levels"):
+        model(*batch(2)[:2])

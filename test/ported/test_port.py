@@ -13,7 +13,7 @@ from hyperdum_ros.data.corruptions import Corruption
 from hyperdum_ros.data.recorder import mounts
 from hyperdum_ros.data.recorder import records as records_of
 from hyperdum_ros.data.simulation import LIDAR_POSITION, simulate
-from hyperdum_ros.errors import InputError
+from hyperdum_ros.errors import EngineError, InputError
 from hyperdum_ros.hdc import attach
 from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.learning.porting.port import port, read_description
@@ -81,6 +81,19 @@ def test_it_finds_the_cars_that_it_learned_and_blames_the_right_sensor(ported, b
         assert sensors[topic].uncertainty > 0.5 > sensors[other].uncertainty
     blind = pipeline.process(replace(frame, stamp_ns=0).without([LIDAR]))
     assert (blind.sensors[LIDAR].state, blind.usable) == ("missing", True)
+
+
+def test_cameras_keep_their_slots_however_a_rig_lists_them(ported, drive):
+    about, frame = ported.card.ported, drive[0][0]
+    assert about.cameras.topics == (CAMERA,)
+    about = replace(about, cameras=replace(about.cameras, count=3, topics=("/left", CAMERA, "/back")))
+    task, dark = (
+        PortedTask(about, ported.folder, None, 0, ()),
+        replace(frame.images[CAMERA], pixels=0 * frame.images[CAMERA].pixels),
+    )
+    frame = replace(frame, images={"/back": dark, CAMERA: frame.images[CAMERA]})
+    assert [image.mean() for image in task.inputs(frame)["img"][::2]] == [0, -2]
+    assert {slot.topic: slot.row for slot in task.slots(frame)} == {LIDAR: 0, CAMERA: 1, "/back": 2}
 
 
 def test_fit_adapts_and_recalibrates_it(ported, bag, tmp_path):
@@ -220,11 +233,17 @@ def test_a_tensorrt_plug_in_is_loaded_only_from_the_users_own_path(ported):
         ("img_neck", "neck_img", "no module 'neck_img'. The likeliest: "),
         ("img_neck", "pfn", r"needs float32 of shape \(1, channels"),
         ("offset: reg", "offset: regression", "no tensor at 'regression'"),
+        (
+            "img: images, lidar2img: projections",
+            "lidar2img: projections, img: images",
+            "does not run on voxels float32",
+        ),
+        ("[Car, Pedestrian]", "[Car, Pedestrian, Bus]", "scores for 3 classes"),
         ("[192, 72]", "[192, 72], count: 0", "count from 1 to 32"),
     ],
 )
 def test_a_wrong_description_says_what_is_wrong(bag, tmp_path, old, new, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises((InputError, EngineError), match=cause):
         port(
             described(tmp_path, (COMMON + FROM_PYTORCH).replace(old, new)),
             [bag],

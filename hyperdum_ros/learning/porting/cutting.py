@@ -37,7 +37,9 @@ def cut(
         down, across = (max(n for n in range(1, MOST_PATCHES + 1) if side % n == 0) for side in shape[2:])
         patches = chosen.setdefault(gate, GateSpec(shape[1], (down, across), patch_dimensions=DIMENSIONS)).patches
         if np.remainder(shape[2:], patches).any():
-            raise InputError(f"The patches {patches} of the gate on '{tensor}' do not divide its {shape[2:]} cells.")
+            raise InputError(
+                f"{gate} has {patches} patches on {shape[2:]} cells. Attach it with patches that divide those."
+            )
         size = np.floor_divide(shape[2:], patches).tolist()
         pools[tensor] = [
             helper.make_node("AveragePool", [tensor], [f"{gate}_symptoms"], kernel_shape=size, strides=size)

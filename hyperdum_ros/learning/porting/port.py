@@ -46,18 +46,21 @@ def read_description(path: Path) -> Description:
 
 
 def port(
-    description: Description,
-    bags: Sequence[Path],
-    out: Path,
+    description: Description | str | Path,
+    bags: Sequence[str | Path],
+    out: str | Path,
     settings: Settings | None = None,
     model: nn.Module | None = None,
     gates: Gates | None = None,
     about: Mapping[str, Any] | None = None,
 ) -> Model:
     """From `model`, or else from what the description names. Without `gates`, new ones are bundled on the bags."""
-    if [model is not None, bool(description.onnx), bool(description.pytorch)].count(True) != 1:
+    description = description if isinstance(description, Description) else read_description(Path(description))
+    if model is not None:
+        description = replace(description, onnx="", pytorch="")
+    elif bool(description.onnx) == bool(description.pytorch):
         raise InputError("The description must have one of `onnx: FILE` and `pytorch: module:function`.")
-    check_replaceable(out, STORED, CARD, SIGNATURE)
+    check_replaceable(out := Path(out), STORED, CARD, SIGNATURE)
     settings = settings or Settings()
     own = (
         name.partition(":")[0]
@@ -66,11 +69,13 @@ def port(
     )
     settings = replace(settings, plugins=(*settings.plugins, *own))  # the description is the user's word
     scorer, card = Scorer("softmax", None, np.zeros(FEATURES), np.zeros(FEATURES)), ported_card(description, ())
-    task = PortedTask(description, out.absolute(), scorer, 0, settings.plugins)
-    frames = _frames(find_drives(bags), card, suited(settings, card))
+    frames = _frames(find_drives(map(Path, bags)), card, suited(settings, card))
     first = list(islice(frames, CHECKED_FRAMES))
     if not first:
         raise InputError("No frame of the bags has a sensor that the model can use.")
+    if description.cameras and not description.segments and not description.cameras.topics:
+        description = replace(description, cameras=replace(description.cameras, topics=(*first[0][1].images,)))
+    task = PortedTask(description, out.absolute(), scorer, 0, settings.plugins)
     inputs = [task.inputs(frame) for _, frame in first]
     if description.onnx:
         source = from_onnx(Path(description.onnx), description, inputs[0])
@@ -85,11 +90,11 @@ def port(
         _write_graphs(folder, steps, learned)
         profiles, grams = ({name: parts[i] for name, parts in learned.items()} for i in (1, 2))
         written = Model(folder, card, profiles, grams, scorer)  # type: ignore[arg-type]
-        differences = (
-            _check(source, Pipeline(replace(settings, engine="onnxruntime"), replace(written)).engine, inputs)
-            if source.run
-            else None
-        )
+        differences = None
+        if source.run:
+            pipeline = Pipeline(replace(settings, engine="onnxruntime", detect=True), replace(written))
+            differences = _check(source, pipeline.engine, inputs)
+            pipeline.process(first[0][1])  # the head must suit the outputs, too
         about = {
             **(about or {}),
             "bundled_on": [*dict.fromkeys(n.context for p in written.profiles.values() for n in p.names)],

@@ -54,12 +54,18 @@ def tensors_of(model: onnx.ModelProto, names: list[str], inputs: Arrays) -> dict
             **dict(zip((port.name for port in shown.graph.output), session.run(None, dict(inputs)), strict=True)),
         }
     except Exception as error:  # ONNX Runtime's errors share no base class
-        given = ", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in inputs.items())
-        raise InputError(f"The model does not run on {given}: {error}") from error
+        raise _refusal(inputs, error) from error
+
+
+def _refusal(inputs: Arrays, error: Exception) -> InputError:
+    given = ", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in inputs.items())
+    return InputError(f"The model does not run on {given}: {error}")
 
 
 def from_torch(model: nn.Module, description: Description, inputs: Arrays, gates: Gates | None) -> Source:
     """`gates` that are attached to it count for the original, and stay out of the graph."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, and this is a {type(model).__name__}.")
     shown, places = _Shown(model.eval(), description), description.places
     outputs, taps = [f"output_{role}" for role in description.outputs], [f"{gate}_features" for gate in places]
 
@@ -78,6 +84,15 @@ def from_torch(model: nn.Module, description: Description, inputs: Arrays, gates
                 raise InputError(str(error)) from error
             stack.enter_context(module.register_forward_hook(partial(shown.mark, gate, keys)))
         tensors = {name: torch.tensor(array, device=shown.device) for name, array in inputs.items()}
+        try:
+            marked = shown(*tensors.values())[len(outputs) :]
+        except InputError:
+            raise
+        except Exception as error:  # it is the user's code
+            raise _refusal(inputs, error) from error
+        if len(marked) < len(taps):
+            idle = next(name for gate, (_, name) in places.items() if gate not in shown.marked)
+            raise InputError(f"'{idle}' does not run in the model's forward.")
         graph = onnx.load_from_string(to_onnx(shown, tensors, [*outputs, *taps], {}))
     stages = {
         sensor: tuple(tap for tap, (own, _) in zip(taps, places.values(), strict=True) if own == sensor)
@@ -104,32 +119,28 @@ class _Shown(nn.Module):
 
     def __init__(self, model: nn.Module, description: Description) -> None:
         super().__init__()
-        self.model, self._description, self._marked = model, description, dict[str, Tensor]()
+        self.model, self._description, self.marked = model, description, dict[str, Tensor]()
         self.device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
 
     def mark(self, gate: str, keys: list[str], module: nn.Module, inputs: Any, output: Any) -> Any:
         """A copy on either side gives it a name of its own, whatever else reads or overwrites the same tensor."""
 
         def marked(features: Tensor) -> Tensor:
-            if gate in self._marked:
+            if gate in self.marked:
                 raise InputError(
                     f"'{self._description.places[gate][1]}' runs twice in a frame. Name one that runs once."
                 )
-            self._marked[gate] = _Named.apply(features)
-            return _Named.apply(self._marked[gate])
+            self.marked[gate] = _Named.apply(features)
+            return _Named.apply(self.marked[gate])
 
         return changed(output, keys, marked)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        self._marked, picked = {}, list[Tensor]()
+        self.marked, picked = {}, list[Tensor]()
         output = self.model(*inputs)
         for role, key in self._description.outputs.items():
             try:
                 changed(output, place_of(f"[{key}]" if "[" not in str(key) else str(key))[1], picked.append)
             except (LookupError, ValueError) as error:
                 raise InputError(f"What the model returns has no tensor at '{key}', for the output {role}.") from error
-        if self._marked and (
-            idle := [name for gate, (_, name) in self._description.places.items() if gate not in self._marked]
-        ):
-            raise InputError(f"'{idle[0]}' does not run in the model's forward.")
-        return *picked, *(self._marked[gate] for gate in self._description.places if self._marked)
+        return *picked, *(self.marked[gate] for gate in self._description.places if gate in self.marked)
