@@ -50,11 +50,10 @@ setup(
         "gpu": [
             "torch>=2.5",
             "onnx>=1.16",
-            "onnxscript",
             *(f"{name}; platform_machine == 'x86_64'" for name in ("triton>=3.1", "tensorrt>=10.3")),
         ],
         "bench": ["torch>=2.5", "onnx>=1.16", "torch-hd>=5.7"],
         "fleet": ["ray>=2.30"],
-        "test": ["pytest<9", "selenium>=4.11"],
+        "test": ["pytest<9", "selenium>=4.11", "onnxscript"],
     },
 )
