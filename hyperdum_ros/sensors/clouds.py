@@ -18,7 +18,7 @@ INTENSITIES = ("intensity", "i", "reflectivity")
 def decode_cloud(message: Any, base_from_sensor: NDArray, intensity: bool = False) -> NDArray:
     """The real returns of a cloud, as (N, 3) float32 in the base frame; or with a lidar's `intensity`, (N, 4)."""
     if hasattr(message, "points"):  # Livox's CustomMsg
-        rows = [(point.x, point.y, point.z, point.reflectivity) for point in message.points]
+        rows = [(point.x, point.y, point.z, intensity and point.reflectivity) for point in message.points]
         columns = np.array(rows, np.float32).reshape(-1, 4).T[: 3 + intensity]
     elif hasattr(message, "returns"):  # RadarScan
         polar = np.array([(one.range, one.azimuth, one.elevation) for one in message.returns], np.float32)
