@@ -1,16 +1,18 @@
 """The doctor's ear on a live ROS graph."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.doctor import Checkup
 from hyperdum_ros.ros.listener import Listener
 from hyperdum_ros.settings import Settings
 
-DISCOVERY_S = 2.5
+DISCOVERY_S, TRIES = 2.5, 4  # a busy machine may miss DDS's first announcements
 
 
 def examine_live(settings: Settings, seconds: float) -> tuple[Checkup, dict[str, str]]:
@@ -29,6 +31,12 @@ def examine_live(settings: Settings, seconds: float) -> tuple[Checkup, dict[str,
     try:
         listener = Listener(node, settings, on_message)
         spin(DISCOVERY_S)
+        for attempt in range(TRIES):
+            with suppress(InputError):
+                listener.look()
+                spin(DISCOVERY_S if attempt else 0)  # the other drivers may be as late
+                break
+            spin(DISCOVERY_S)
         checkup = Checkup(listener.look(), settings)
         listener.follow(checkup.rig)
         spin(seconds)

@@ -57,9 +57,8 @@ class Listener:
             unread = [topic for topic in rig.radars if self.types[topic] == topics.RADAR_SCAN]
             notes = (f"{topic} is not used: radar_msgs does not import" for topic in unread)
             rig = replace(rig, radars=tuple(t for t in rig.radars if t not in unread), notes=(*rig.notes, *notes))
-        if (
-            self.rig and not self._modalities
-        ):  # a stream that appears later does not replace the one in use for that camera
+        # A stream that appears later does not replace the one in use for that camera.
+        if self.rig and not self._modalities:
             kept = {info_topic(topic): topic for topic in self.rig.cameras if self.offers.get(topic) != "no publisher"}
             cameras = [
                 topic if topic in self.rig.cameras or info is None else kept.get(info, topic)

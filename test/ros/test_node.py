@@ -205,6 +205,17 @@ def test_best_effort_loss_is_noticed_and_the_doctor_gives_the_cure(vehicle, reco
     drive.until(lambda: states(vehicle) == ["ok", "ok"])
 
 
+def test_the_doctor_waits_for_drivers_that_it_discovers_late(vehicle, records, tmp_path):
+    command = [sys.executable, "-m", "hyperdum_ros", "doctor", "--live", "--seconds=1.5", f"--out={tmp_path}/doctor"]
+    with subprocess.Popen(command, env=vehicle.environment, stdout=subprocess.PIPE, text=True) as doctor:
+        vehicle.wait(lambda: "hyperdum_doctor" in vehicle.node.get_node_names())
+        time.sleep(3)
+        vehicle.offer(records)
+        vehicle.send(record for record in records if record[0] == "/tf_static")
+        Drive(vehicle, records).until(lambda: doctor.poll() is not None)
+        assert f"Lidar {LIDAR}" in doctor.stdout.read()
+
+
 def test_under_overload_the_newest_frame_wins(vehicle, records):
     """Four raw 1080p cameras at 30 Hz, and scans at 60 Hz."""
     scan, info = (next(message for topic, message, _ in records if topic == wanted) for wanted in (LIDAR, INFO))
