@@ -109,8 +109,12 @@ class Frame:
 
     def without(self, topics: Collection[str]) -> "Frame":
         """As if those sensors had given nothing."""
+        return self.having(dict.fromkeys(topics))
+
+    def having(self, given: "Mapping[str, NDArray | Image | None]") -> "Frame":
+        """As if those sensors had given that."""
         kinds: dict[str, Any] = {
-            kind: {topic: None if topic in topics else data for topic, data in getattr(self, kind).items()}
+            kind: {topic: given.get(topic, data) for topic, data in getattr(self, kind).items()}
             for kind in ("scans", "images", "radars")
         }
         return replace(self, **kinds)

@@ -13,12 +13,13 @@ from hyperdum_ros.data.deliver_simulation import write_deliver
 from hyperdum_ros.evaluation.markdown import table
 from hyperdum_ros.evaluation.scoring.pixels import PixelTally
 from hyperdum_ros.hdc import Gates
+from hyperdum_ros.learning import segmentation_model
 from hyperdum_ros.learning.segmentation.batches import Batches
 from hyperdum_ros.learning.segmentation.train import fine_tune, new_segmenter, train_network, train_segmenter
 from hyperdum_ros.networks.segmenter import PRESETS, Segmenter
 
 PRESET, MODALITIES = "small", tuple(FOLDERS)
-FRAMES, STEPS, WEIGHTING_STEPS = 20, 1800, 600
+FRAMES, (STEPS, WEIGHTING_STEPS) = 20, segmentation_model.STEPS[PRESET]
 SOUND, FAILURES = "no failure", "any failure"
 ROWS = (*WEATHERS, *CASES, SOUND, FAILURES, "all")
 

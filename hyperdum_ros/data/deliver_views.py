@@ -10,6 +10,7 @@ from hyperdum_ros.data.raycast import GROUND, NOTHING, camera_rays, ground_at, l
 from hyperdum_ros.data.scenery import Street
 from hyperdum_ros.frame import Camera
 from hyperdum_ros.rotations import turn
+from hyperdum_ros.sensors.rig_file import OPTICAL
 
 CLASS_OF = {
     "car": "Cars",
@@ -33,7 +34,7 @@ class View:
     def __init__(self, street: Street, time_s: float, weather: str, side: int, rng: Generator) -> None:
         # From a fixed pose, a pixel's place alone would tell road from pavement.
         pose = np.eye(4)
-        pose[:3, :3] = turn(rng.uniform(-0.9, 0.6)) @ [[0, 0, 1], [-1, 0, 0], [0, -1, 0]]
+        pose[:3, :3] = turn(rng.uniform(-0.9, 0.6)) @ OPTICAL
         pose[:3, 3] = 1.5, rng.uniform(-0.9, 1.5), rng.uniform(1.5, 2.0)
         self._camera = Camera((side, side), (FOCAL * side, FOCAL * side, side / 2, side / 2), tuple(pose.ravel()))
         self._street, self._time_s, self._weather, self._side, self._rng = street, time_s, weather, side, rng

@@ -17,7 +17,7 @@ from hyperdum_ros.errors import InputError
 KINDS: tuple[type[Bag], ...] = (RosBag, Kitti, NuScenes, AiMotive, Deliver)
 MAX_DEPTH = 8  # of the folders under a given one, in which drives are looked for
 SAMPLE_BYTES = 4096
-RESULT = "summary.json"  # of a folder of results, whose bags are no drives
+SUMMARY = "summary.json"  # of a folder of results, whose bags are no drives
 
 
 def find_drives(paths: Iterable[Path]) -> list[Path]:
@@ -36,9 +36,9 @@ def _within(path: Path, depth: int) -> list[Path]:
 
 
 def _holds_results(folder: Path) -> bool:
-    if not (folder / RESULT).is_file():
+    if not (folder / SUMMARY).is_file():
         return False
-    with (folder / RESULT).open("rb") as file:
+    with (folder / SUMMARY).open("rb") as file:
         return b'"hyperdum_' in file.read(100)
 
 

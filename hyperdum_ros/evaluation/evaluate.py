@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hyperdum_ros.data.drives import SUMMARY
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.fleet import FORMAT, SIGNATURE, Fleet, run_jobs
 from hyperdum_ros.evaluation.injection import EPISODE
-from hyperdum_ros.evaluation.job import SUMMARY
 from hyperdum_ros.evaluation.replay import Parts
 from hyperdum_ros.evaluation.report.mistakes import worst_of
 from hyperdum_ros.evaluation.report.page import charts

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from hyperdum_ros.data.bag import Span
+from hyperdum_ros.data.drives import SUMMARY
 from hyperdum_ros.evaluation.clips import cut_clip
-from hyperdum_ros.evaluation.job import SUMMARY, Job
+from hyperdum_ros.evaluation.job import Job
 from hyperdum_ros.evaluation.replay import FILES, Parts, check_apart, replay
 from hyperdum_ros.evaluation.report.page import PICTURES, REPORT, write_page
 from hyperdum_ros.evaluation.workers import Failure, Workers, all_failed, guarded

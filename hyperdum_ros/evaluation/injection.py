@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from hyperdum_ros.data.corruptions import FAULTS, SEVERITIES, Corruption
@@ -57,7 +57,7 @@ class Injection:
 
     def topics(self, rig: Rig) -> list[str]:
         kinds = KINDS if self.kind in OUTAGES else [Corruption(self.kind, self.severity).sensor]
-        able = {topic: kind for kind, own in zip(KINDS, rig.roles, strict=True) if kind in kinds for topic in own}
+        able = {topic: kind for topic, kind in rig.kinds.items() if kind in kinds}
         if topics := [t for t, kind in able.items() if self.sensor.lstrip("/") in ("", kind, t.lstrip("/"))]:
             return topics
         raise InputError(f"{self} finds no sensor. It can befall {', '.join(able) or f'only a {kinds[0]}'}.")
@@ -87,5 +87,4 @@ class Injector:
             return Corruption(one.kind, one.severity, seed).of_frame(frame, topic)
         if self._held.get((one, topic)) is None:
             self._held[one, topic] = frame.sensors[topic]
-        part = next(part for part in ("scans", "images", "radars") if topic in getattr(frame, part))
-        return replace(frame, **{part: getattr(frame, part) | {topic: self._held[one, topic]}})
+        return frame.having({topic: self._held[one, topic]})

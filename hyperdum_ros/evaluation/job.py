@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from hyperdum_ros.data.bag import WHOLE, Span
-from hyperdum_ros.data.drives import RESULT, identity
+from hyperdum_ros.data.drives import SUMMARY, identity
 from hyperdum_ros.evaluation.injection import Injection
 from hyperdum_ros.evaluation.scoring.examiner import Scoring
 from hyperdum_ros.runtime.model import digest_of, model_folder
 from hyperdum_ros.settings import Settings
-
-SUMMARY = RESULT
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hyperdum_ros.data.bag import Bag
-from hyperdum_ros.data.drives import open_bag
+from hyperdum_ros.data.drives import SUMMARY, open_bag
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.evaluation.history import History
-from hyperdum_ros.evaluation.job import SUMMARY, Job
+from hyperdum_ros.evaluation.job import Job
 from hyperdum_ros.evaluation.records import BAG, FRAMES, recorded
 from hyperdum_ros.evaluation.report.gallery import Gallery
 from hyperdum_ros.evaluation.report.mistakes import worst_mistakes
@@ -22,7 +22,6 @@ from hyperdum_ros.evaluation.scoring.examiner import Examiner
 from hyperdum_ros.evaluation.scoring.metrics import scores_of
 from hyperdum_ros.evaluation.scoring.outcome import OUTCOME
 from hyperdum_ros.evaluation.scoring.segments import PixelExaminer, pixel_scores
-from hyperdum_ros.frame import KINDS
 from hyperdum_ros.sensors.rig_file import read_rig_file
 from hyperdum_ros.sensors.transforms import TransformTree
 from hyperdum_ros.staging import check_replaceable, staged
@@ -84,7 +83,6 @@ def _detect(run: Run, examine: Callable[[Step], None], folder: Path | None, pict
             if folder:
                 gallery.add(step)
             examine(step)
-    kinds = {topic: kind for kind, topics in zip(KINDS, recording.rig.roles, strict=True) for topic in topics}
     if folder:
         pictures |= gallery.pictures() | {"timeline": charts().timeline(history)}
     return {
@@ -94,7 +92,7 @@ def _detect(run: Run, examine: Callable[[Step], None], folder: Path | None, pict
         "threads": pipeline.settings.cpu_threads,
         "frame_id": recording.intake.frame_id,
         "warnings": [*run.notes(), *history.warnings()],
-        **history.summary(kinds),
+        **history.summary(recording.rig.kinds),
         "unfamiliar": gallery.peaks(),
     }
 

@@ -175,10 +175,8 @@ class Gates(nn.Module):
         if (places := [*map(tuple, about["places"])]) != self.places:
             raise ValueError(f"{path} is of gates on {places}, and these are on {self.places}.")
         for index, contexts in enumerate(about["contexts"]):
-            earlier, self.taps[index] = (
-                self.tap(index).gate,
-                (tap := Tap(tuple(about["patches"]), about["dimensions"], about["layout"])),
-            )
+            earlier = self.tap(index).gate
+            self.taps[index] = tap = Tap(tuple(about["patches"]), about["dimensions"], about["layout"])
             own = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
             if contexts:
                 gate = tap.new_gate(len(own["mean"]))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hyperdum_ros.errors import InputError
+from hyperdum_ros.frame import KINDS
 from hyperdum_ros.sensors.conversions import conversion_hints
 from hyperdum_ros.sensors.limits import MAX_CAMERAS, MAX_LIDARS, MAX_RADARS
 from hyperdum_ros.sensors.modalities import by_modality
@@ -44,6 +45,11 @@ class Rig:
     def sensors(self) -> tuple[str, ...]:
         """In the order in which they may lead a frame."""
         return (*self.lidars, *self.cameras, *self.radars)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """By topic."""
+        return {topic: kind for kind, topics in zip(KINDS, self.roles, strict=True) for topic in topics}
 
     @property
     def roles(self) -> tuple[tuple[str, ...], ...]:

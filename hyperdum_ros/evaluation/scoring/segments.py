@@ -66,7 +66,8 @@ def pixel_scores(drives: Sequence[dict[str, Any]]) -> dict[str, Any]:
         )
 
     def row(own: Sequence[dict[str, Any]]) -> list[float]:
-        return [100 * tally(own).miou(), tally(own).calibration_error(), sum(drive["frames"] for drive in own)]
+        pixels = tally(own)
+        return [100 * pixels.miou(), pixels.calibration_error(), sum(drive["frames"] for drive in own)]
 
     tables = [Table("", "All frames", COLUMNS, {"": (whole := row(drives))}, NOTE)]
     for key, title in (("context", "By context"), ("case", "By failure")):
