@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperdum_ros.data.corruptions import FAULTS, SEVERITIES, Corruption
@@ -66,7 +66,7 @@ class Injection:
 class Injector:
     def __init__(self, injections: Sequence[Injection], rig: Rig) -> None:
         self._plan, self._frames = [(one, one.topics(rig)) for one in injections], 0
-        self._held: dict[tuple[Injection, str], Any] = {}
+        self._held: dict[tuple[Injection, str], Frame] = {}
         self.struck: set[str] = set()  # in the latest frame
         self.idle = list(injections)  # those that have not struck yet
 
@@ -85,6 +85,8 @@ class Injector:
             return frame.without([topic])
         if one.kind != FROZEN:
             return Corruption(one.kind, one.severity, seed).of_frame(frame, topic)
-        if self._held.get((one, topic)) is None:
-            self._held[one, topic] = frame.sensors[topic]
-        return frame.having({topic: self._held[one, topic]})
+        if frame.sensors[topic] is not None:
+            self._held.setdefault((one, topic), frame)
+        held = self._held.get((one, topic), frame)
+        strengths = {topic: held.intensities[topic]} if topic in held.intensities else {}
+        return replace(frame.having({topic: held.sensors[topic]}), intensities=frame.intensities | strengths)

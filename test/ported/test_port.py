@@ -14,6 +14,7 @@ from hyperdum_ros.data.recorder import mounts
 from hyperdum_ros.data.recorder import records as records_of
 from hyperdum_ros.data.simulation import LIDAR_POSITION, simulate
 from hyperdum_ros.errors import EngineError, InputError
+from hyperdum_ros.evaluation.injection import Injection, Injector
 from hyperdum_ros.hdc import attach
 from hyperdum_ros.learning.fitting.fit import fit
 from hyperdum_ros.learning.porting.port import port, read_description
@@ -21,6 +22,7 @@ from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.ported.task import PortedTask
 from hyperdum_ros.runtime import tensorrt_build
 from hyperdum_ros.runtime.onnx_export import to_onnx
+from hyperdum_ros.sensors.rig import Rig
 from hyperdum_ros.settings import Settings
 
 COMMON, FROM_PYTORCH = re.split("(?=pytorch:)", example("own-models", "yaml"))
@@ -94,6 +96,15 @@ def test_cameras_keep_their_slots_however_a_rig_lists_them(ported, drive):
     frame = replace(frame, images={"/back": dark, CAMERA: frame.images[CAMERA]})
     assert [image.mean() for image in task.inputs(frame)["img"][::2]] == [0, -2]
     assert {slot.topic: slot.row for slot in task.slots(frame)} == {LIDAR: 0, CAMERA: 1, "/back": 2}
+
+
+def test_a_frozen_lidar_keeps_the_intensities_of_its_own_points(drive):
+    first, later = (replace(frame, intensities={LIDAR: frame.points[:, 2]}) for frame, _ in drive[:2])
+    inject = Injector([Injection("frozen", sensor="lidar")], Rig((LIDAR,), {}, ()))
+    inject(first, 0)
+    frozen = inject(later, 0.3)
+    np.testing.assert_array_equal(frozen.points, first.points)
+    np.testing.assert_array_equal(frozen.intensities[LIDAR], first.points[:, 2])
 
 
 def test_fit_adapts_and_recalibrates_it(ported, bag, tmp_path):
