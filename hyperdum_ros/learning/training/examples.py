@@ -71,6 +71,11 @@ class Example:
         return self.radar.targets if self.radar else NO_POINTS
 
     @property
+    def measured_points(self) -> NDArray:
+        """The points as the lidars measured them, which is how a gate sees them."""
+        return self.points
+
+    @property
     def is_simulated(self) -> bool:
         return self.source == SIMULATED
 
