@@ -52,6 +52,8 @@ RIGHT_NAMES = {
     "mud": ("blocked",),
     "glare": ("overexposed",),
     "raindrops": ("blocked",),
+    "torn": ("implausible",),
+    "frost": ("blocked", "blurred"),
     "fog": ("precipitation",),
     "jitter": ("noisy",),
     "lost_beams": ("lost_beams",),
@@ -60,6 +62,7 @@ RIGHT_NAMES = {
     "spray": ("precipitation",),
     "rain": ("precipitation",),
     "crosstalk": ("noisy",),
+    "phantoms": ("noisy",),
     "cut_short": ("blocked", "lost_beams"),  # it takes sectors or beams, by the order of the cloud's points
 }
 

@@ -39,7 +39,8 @@ from hyperdum_ros.tasks.registry import open_model
 
 TRAINED = [fault for kind in ("camera", "lidar") for fault in FAULTS_BY_SENSOR[kind] if fault not in UNSEEN]
 FAULTS = [*TRAINED, *UNSEEN]
-LOCAL_FAULTS = ("mud", "glare", "raindrops", "blocked_sector", "cut_short")  # these corrupt only a region
+# These corrupt only a region.
+LOCAL_FAULTS = ("mud", "glare", "raindrops", "torn", "frost", "blocked_sector", "cut_short", "phantoms")
 MIN_CHANGE_GREYS = 8  # a pixel that changes by more is corrupted
 MIN_CORRUPTED_SHARE = 0.1  # of a patch's pixels or returns, above which the patch is corrupted
 SPLIT_MARGIN_NS = 10**7  # so that no message of the first measured frame is among those of the fit

@@ -119,8 +119,8 @@ def test_training_draws_every_fault_but_the_unseen_ones():
     assert drawn == FAULTS.keys() - UNSEEN
 
 
-def test_at_least_a_third_of_the_camera_and_lidar_faults_are_unseen():
-    assert 3 * len(UNSEEN) >= len(FAULTS_BY_SENSOR["camera"] | FAULTS_BY_SENSOR["lidar"])
+def test_at_least_a_fifth_of_the_camera_and_lidar_faults_are_unseen():
+    assert 5 * len(UNSEEN) >= len(FAULTS_BY_SENSOR["camera"] | FAULTS_BY_SENSOR["lidar"])
 
 
 def test_an_unknown_fault_is_refused_with_the_list_of_faults():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, Corruption
+from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, Corruption, lidar_weather
 from hyperdum_ros.data.corruptions.beams import sky_beams
 from hyperdum_ros.frame import Frame
 
@@ -50,12 +50,21 @@ def test_fog_dims_a_return_by_beers_law():
 
 
 @pytest.mark.parametrize(("kind", "share", "median_m"), [("snow", 0.1177, 4.19), ("rain", 0.0169, 3.9)])
-def test_beams_into_the_distance_echo_as_often_and_as_near_as_was_measured(kind, share, median_m):
+def test_beams_into_the_distance_echo_as_often_and_as_near_as_was_measured(kind, share, median_m, monkeypatch):
+    monkeypatch.setattr(lidar_weather, "SNOW_REACH_FACTORS", (1, 1))
     points = sphere(300)
     range_m = ranges(Corruption(kind, 1).of_points(points, ORIGIN))
     particles_m = range_m[range_m < 299]
     assert len(particles_m) / len(points) == pytest.approx(share, rel=0.15)
     assert np.median(particles_m) == pytest.approx(median_m, rel=0.12)
+
+
+def test_the_most_sensitive_lidars_see_flakes_twice_as_far_away():
+    points = sphere(300, range(-4, 5, 2))
+    ranges_m = [ranges(Corruption("snow", 1, seed).of_points(points, ORIGIN)) for seed in range(30)]
+    medians_m = [np.median(range_m[range_m < 299]) for range_m in ranges_m]
+    assert min(medians_m) == pytest.approx(4.19, rel=0.15)
+    assert max(medians_m) == pytest.approx(2 * 4.19, rel=0.15)
 
 
 def test_a_flake_seldom_outshines_a_near_surface():

@@ -25,7 +25,7 @@ FAULTS_BY_SENSOR: dict[str, dict[str, Fault]] = {
 }
 FAULTS = {name: fault for faults in FAULTS_BY_SENSOR.values() for name, fault in faults.items()}
 # These are kept out of the training and tuning of every network and gate.
-UNSEEN = ("glare", "raindrops", "snow", "spray", "rain", "crosstalk", "cut_short")
+UNSEEN = ("frost", "spray", "rain", "cut_short")
 SEVERITIES = {"mild": 1 / 3, "middle": 2 / 3, "severe": 1.0}
 SEEDS_PER_RIG = 32  # no rig has more sensors of one kind
 

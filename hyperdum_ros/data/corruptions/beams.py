@@ -38,18 +38,22 @@ def sky_beams(points: NDArray, rng: Generator) -> NDArray:
     A scan does not list them. A lidar fires as often at every bearing in its view, so they are estimated as what each
     cell of bearing and elevation lacks of the fullest cells at that elevation.
     """
-    columns = (azimuths_deg(points) // CELL_WIDTH_DEG).astype(int)
-    columns_in_view, column_indices = np.unique(columns, return_inverse=True)
+    columns = ((azimuths_deg(points) + 180) / CELL_WIDTH_DEG).astype(int)
+    columns_in_view = np.flatnonzero(np.bincount(columns))
     elevation_deg = elevations_deg(points)
-    rows = (elevation_deg - LOWEST_SKY_DEG) // CELL_HEIGHT_DEG
+    is_high = elevation_deg >= LOWEST_SKY_DEG
+    columns = columns[is_high]
+    elevation_deg = elevation_deg[is_high]
+    rows = ((elevation_deg - LOWEST_SKY_DEG) / CELL_HEIGHT_DEG).astype(int)
 
     beams = [points[:0]]
-    for row in np.unique(rows[rows >= 0]):
-        counts = np.bincount(column_indices[rows == row], minlength=len(columns_in_view))
+    for row in np.flatnonzero(np.bincount(rows)):
+        in_row = np.flatnonzero(rows == row)
+        counts = np.bincount(columns[in_row], minlength=columns_in_view[-1] + 1)[columns_in_view]
         lacking = np.maximum(int(np.percentile(counts, FULL_CELL_PERCENTILE)) - counts, 0)
         cells = np.repeat(columns_in_view, lacking)
-        azimuth = np.radians((cells + rng.random(len(cells))) * CELL_WIDTH_DEG)
-        elevation = np.radians(rng.choice(elevation_deg[rows == row], len(cells)))
+        azimuth = np.radians((cells + rng.random(len(cells))) * CELL_WIDTH_DEG - 180)
+        elevation = np.radians(rng.choice(elevation_deg[in_row], len(cells)))
         added = np.zeros((len(cells), points.shape[1]), points.dtype)
         added[:, 0] = SKY_RANGE_M * np.cos(elevation) * np.cos(azimuth)
         added[:, 1] = SKY_RANGE_M * np.cos(elevation) * np.sin(azimuth)

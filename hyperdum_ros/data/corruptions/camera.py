@@ -10,6 +10,11 @@ MAX_NOISE_GREYS = 45
 MAX_MUD_COVER = 0.4
 GLARE_BGR = (235, 250, 255)
 PIXELS_PER_RAINDROP = 300  # of the layer, at severity 1
+MAX_TORN_SHARE = 0.6  # of the rows
+TORN_SLICES = 16  # in an image's height, each of which is sent in packets of its own
+LOST_GREY = 128  # what a decoder fills in
+MAX_FROST_COVER = 0.8
+FROST_BGR = (225, 215, 205)
 
 
 def underexposure(pixels: NDArray, severity: float, static_rng: Generator, frame_rng: Generator) -> NDArray:
@@ -113,6 +118,58 @@ def raindrops(pixels: NDArray, severity: float, static_rng: Generator, frame_rng
     return _overlay(pixels, brightened, alpha)
 
 
+def torn(pixels: NDArray, severity: float, static_rng: Generator, frame_rng: Generator) -> NDArray:
+    """Lose packets: up to 60% of the rows are grey, smeared, shifted sideways or from another moment.
+
+    In half of the variants, the image does not recover, and the rows below those are lost too.
+    """
+    height, width = pixels.shape[:2]
+    variant = static_rng.integers(4)
+    recovers = static_rng.random() < 0.5
+    middle = frame_rng.uniform(0.4, 0.65)
+    top = int(height * (middle - MAX_TORN_SHARE * severity / 2))
+    bottom = int(np.ceil(height * (middle + MAX_TORN_SHARE * severity / 2))) if recovers else height
+
+    result = pixels.copy()
+    match variant:
+        case 0:
+            result[top:bottom] = LOST_GREY
+        case 1:
+            result[top:bottom] = pixels[top]
+        case 2:  # each slice starts at a wrong block, and from a wrong colour
+            slice_height = max(height // TORN_SLICES, 1)
+            for start in range(top, bottom, slice_height):
+                rows = slice(start, min(start + slice_height, bottom))
+                shifted = np.roll(pixels[rows], int(width * frame_rng.uniform(0.03, 0.3)), axis=1)
+                colour_error = frame_rng.normal(0, 15 * severity, 3)
+                result[rows] = np.clip(shifted + colour_error, 0, 255)
+        case _:  # the vehicle has moved on and turned since
+            zoom = 1 + 0.3 * severity
+            shift = static_rng.choice([-1, 1]) * width * (0.03 + 0.15 * severity)
+            matrix = np.array([[zoom, 0, shift + (1 - zoom) * width / 2], [0, zoom, (1 - zoom) * height / 2]])
+            later = cv2.warpAffine(pixels, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+            result[top:bottom] = later[top:bottom]
+    return result
+
+
+def frost(pixels: NDArray, severity: float, static_rng: Generator, frame_rng: Generator) -> NDArray:
+    """Grow frost from the rim over up to 80% of the lens. Its crystals scatter the view, and add a pale veil."""
+    small = _at_layer_size(pixels)
+    rows, columns = small.shape[:2]
+    y, x = np.mgrid[:rows, :columns].astype(np.float32)
+    from_centre = np.hypot(x / columns - 0.5, 0.5 * (y / rows - 0.5))
+    crystals = _smooth_noise(small, 70, static_rng)
+    thickness = from_centre + 0.07 * _smooth_noise(small, 6, static_rng) + 0.02 * crystals
+    alpha = np.clip(25 * (thickness - np.quantile(thickness, 1 - MAX_FROST_COVER * severity)), 0, 1)
+
+    scatter_x, scatter_y = 3 * static_rng.standard_normal((2, rows, columns), np.float32)
+    scattered = cv2.remap(small, x + scatter_x, y + scatter_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    veil = np.clip(static_rng.uniform(0.25, 0.5) + 0.08 * crystals, 0, 1)[..., None]
+    daylight = np.percentile(small, 90) / 255  # the frost is only as bright as what shines on it
+    layer = (1 - veil) * cv2.GaussianBlur(scattered, (0, 0), 1) + veil * daylight * np.array(FROST_BGR)
+    return _overlay(pixels, layer, alpha)
+
+
 def _at_layer_size(pixels: NDArray) -> NDArray:
     height, width = pixels.shape[:2]
     return cv2.resize(pixels, (LAYER_WIDTH, max(round(LAYER_WIDTH * height / width), 1)))
@@ -133,4 +190,4 @@ def _overlay(pixels: NDArray, layer: NDArray, alpha: NDArray) -> NDArray:
     return cv2.blendLinear(pixels, layer, 1 - alpha, alpha)
 
 
-FAULTS = (underexposure, overexposure, blur, noise, compression, mud, glare, raindrops)
+FAULTS = (underexposure, overexposure, blur, noise, compression, mud, glare, raindrops, torn, frost)

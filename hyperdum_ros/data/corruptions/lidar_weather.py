@@ -34,6 +34,9 @@ RAIN_EXTINCTION_PER_M_PER_MM_H = 7.677e-5
 SNOW_ECHO_SHARE_PER_MM_H = 0.01569
 RAIN_LOG_RANGE = (1.362, 0.784)  # the mean and deviation of the logarithm of an echo's range in metres
 PARTICLE_LOG_RANGE = (1.4329, 0.7868)
+# Those ranges are taken for a lidar that is rated for 100 m. By the lidar equation, one that is rated for 200 m detects
+# the same flake twice as far away. Each variant of snow draws its own lidar.
+SNOW_REACH_FACTORS = (1, 2)
 MEAN_PARTICLE_LEVEL = 0.693  # of a Poisson distribution over a Velodyne's intensities
 LEVEL_OF_WHITE = 100
 MAX_LEVEL = 255
@@ -80,13 +83,15 @@ def rain(points: NDArray, severity: float, static_rng: Generator, frame_rng: Gen
 
 
 def snow(points: NDArray, severity: float, static_rng: Generator, frame_rng: Generator) -> NDArray:
-    """Add falling snow, with a flake's echo in up to 12% of the beams. Nearly all are within 15 m."""
+    """Add falling snow, with a flake's echo in up to 12% of the beams. Nearly all are within 25 m."""
     rate_mm_h = MAX_SNOW_MM_H * severity
     # Flakes of diameter D mm number count * exp(-slope * D), by Gunn and Marshall, and each shades twice its area.
     count_per_m3_mm = 7600 * rate_mm_h**-0.87
     slope_per_mm = 2.55 * rate_mm_h**-0.48
     extinction_per_m = 1e-6 * np.pi * count_per_m3_mm / slope_per_mm**3
-    return _seen_through(Air(extinction_per_m, SNOW_ECHO_SHARE_PER_MM_H * rate_mm_h), points, frame_rng)
+    log_mean, log_deviation = PARTICLE_LOG_RANGE
+    log_range = (log_mean + np.log(static_rng.uniform(*SNOW_REACH_FACTORS)), log_deviation)
+    return _seen_through(Air(extinction_per_m, SNOW_ECHO_SHARE_PER_MM_H * rate_mm_h, log_range), points, frame_rng)
 
 
 def spray(points: NDArray, severity: float, static_rng: Generator, frame_rng: Generator) -> NDArray:

@@ -1,4 +1,4 @@
-"""Synthetic night, made from (height, width, 3) uint8 BGR images that were taken by day."""
+"""Synthetic night, dusk and low sun, made from (height, width, 3) uint8 BGR images that were taken by day."""
 
 import cv2
 import numpy as np
@@ -18,6 +18,31 @@ def at_night(pixels: NDArray, rng: Generator) -> NDArray:
     if rng.random() < DARK_ROAD_SHARE:
         return _dark_road(pixels, rng)
     return _lit_street(pixels, rng)
+
+
+def at_dusk(pixels: NDArray, rng: Generator) -> NDArray:
+    """Return the image at dusk. Unlike in an underexposed one, the sky and the first lamps stay bright."""
+    scene = pixels.astype(np.float32)
+    down = np.linspace(0, 1, len(pixels), dtype=np.float32)[:, None]
+    ground_light = rng.uniform(0.25, 0.7)
+    light = ground_light + (rng.uniform(0.75, 1.1) - ground_light) * _sky_mask(scene, down)
+    tint = (1 - rng.uniform(-0.15, 0.25) * np.array([-0.3, 0.3, 1])).astype(np.float32)  # from reddish to blue
+    lamps = cv2.GaussianBlur(_street_lamps(scene, WHITE, rng), (0, 0), 0.7)
+    black_level = rng.uniform(0, 18)
+    return cv2.convertScaleAbs(scene * light[..., None] * tint + rng.uniform(0.2, 0.8) * lamps + black_level)
+
+
+def in_low_sun(pixels: NDArray, rng: Generator) -> NDArray:
+    """Return the image in warm, hard light, with the sun's disc in any open sky. A clean lens adds no veil."""
+    height, width = pixels.shape[:2]
+    scene = pixels.astype(np.float32)
+    down = np.linspace(0, 1, height, dtype=np.float32)[:, None]
+    sun = np.zeros((height, width), np.float32)
+    centre = (int(rng.integers(width)), int(height * rng.uniform(0.05, 0.35)))
+    cv2.circle(sun, centre, int(rng.integers(2, 7)), 400, cv2.FILLED)
+    sun = cv2.GaussianBlur(sun, (0, 0), 2) * _sky_mask(scene, down)
+    warmth = (1 + rng.uniform(0, 0.2) * np.array([-1, 0, 0.7])).astype(np.float32)
+    return cv2.convertScaleAbs(255 * cv2.pow(scene / 255, rng.uniform(1, 1.5)) * warmth + sun[..., None])
 
 
 def _dark_road(pixels: NDArray, rng: Generator) -> NDArray:

@@ -9,61 +9,81 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from hyperdum_ros.data.obstacles import free_fractions
 from hyperdum_ros.learning.training.augment import random_yaw_and_mirror
 from hyperdum_ros.learning.training.examples import Example
-from hyperdum_ros.rotations import turn
+from hyperdum_ros.learning.training.lidar_scenes import close_obstacles
+from hyperdum_ros.rotations import from_rotation_vector, turn
+from hyperdum_ros.sensors.rays import sample_rays
+from hyperdum_ros.tasks.detection.range_images import MAX_POINTS
 
 DENSE_SCAN_POINTS = 12_000  # a scan with fewer has no beams to spare
 SLOPE_BANDS = 256
-GROUND_CLEARANCE_M = 0.3  # of a van or a truck
+ROCKING_SHARE = 0.3
+MAX_ROCKING_RAD = 0.075  # a little over four degrees
+HILL_SHARE = 0.15
+MAX_GRADE = 0.12
+OPEN_COUNTRY_SHARE = 0.12
 
 
 class LidarScan(NamedTuple):
-    points: NDArray  # (N, 3) float32
+    rays: NDArray  # (N, 3) float32
     origin: NDArray  # (3,)
 
+    @property
+    def points(self) -> NDArray:
+        return self.rays + np.tile(self.origin.astype(np.float32), (len(self.rays), 1))  # faster than broadcasting
 
-def on_random_rig(example: Example, stride: int, rng: Generator) -> LidarScan:
-    """Return every `stride`-th point of the example's scan, as a random lidar on a random mount might have seen it.
+
+def recorded_scan(example: Example) -> LidarScan:
+    """Return those of the example's measured points that a range image reads."""
+    rays, _ = sample_rays(example.measured_points, example.origin, MAX_POINTS)
+    return LidarScan(np.ascontiguousarray(rays.T), example.origin)
+
+
+def on_random_rig(scan: LidarScan, is_dense: bool, rng: Generator) -> LidarScan:
+    """Return the scan as a random lidar on a random mount might have seen it. Only a dense one may lose beams.
 
     The same seed must give the same rig for every frame, so all draws that depend on the number of points come last.
     """
-    rays = example.points[::stride] - example.origin
-    range_m = np.hypot(rays[:, 0], rays[:, 1]) + 1e-3
-    slope = rays[:, 2] / range_m
-    is_kept = _in_random_field_of_view(rays[:, 0], range_m, slope, rng)
-    if rng.random() < 0.5:
-        is_kept &= _on_fewer_beams(slope, rng) | (len(example.points) < DENSE_SCAN_POINTS)
+    x, y, z = np.ascontiguousarray(scan.rays.T)
+    range_m = np.sqrt(x * x + y * y) + 1e-3
+    slope = z / range_m
+    is_kept = _in_random_field_of_view(x, y, range_m, slope, rng)
+    if rng.random() < 0.45 and is_dense:
+        is_kept &= _on_fewer_beams(slope, rng)
 
-    matrix = random_yaw_and_mirror(rng)
-    scale = rng.uniform(0.85, 1.2)  # a higher or lower mount
-    matrix[2, :2] = rng.normal(0, 0.015, 2)  # a tilt
-    matrix[2, 2] = rng.uniform(0.75, 1.35)  # another spacing of the beams
-    if rng.random() < 0.25:
+    is_low = rng.random() < 0.12  # as on a robot
+    scale = rng.uniform(0.3, 0.85) if is_low else rng.uniform(0.85, 1.3)
+    matrix = scale * random_yaw_and_mirror(rng)
+    matrix[2, :2] = scale * rng.normal(0, 0.015, 2)  # a tilt
+    matrix[2, 2] *= rng.uniform(0.75, 1.35)  # another spacing of the beams
+    if rng.random() < 0.2:
         is_kept &= _outside_beam_gaps(slope, rng)
     has_second_lidar = rng.random() < 0.15
-    second_offset_m = rng.normal(0, [0.03, 0.03, 0.04]) if has_second_lidar else None
+    second_offset_m = rng.normal(0, [0.03, 0.03, 0.04])
     kept_share = rng.uniform(0.4, 2)
     noise_m = rng.uniform(0, 0.025)
 
-    is_kept &= rng.random(len(rays)) < kept_share
-    relative_error = noise_m * rng.standard_normal(is_kept.sum()) / range_m[is_kept].clip(1)
-    rays = rays[is_kept] * (1 + relative_error)[:, None]
-    if second_offset_m is not None:  # every other point is from a second lidar, which is slightly misaligned
+    if kept_share < 1:
+        is_kept &= rng.random(len(x), np.float32) < kept_share
+    relative_error = noise_m * rng.standard_normal(is_kept.sum(), np.float32) / range_m[is_kept].clip(1)
+    rays = scan.rays.compress(is_kept, axis=0) * (1 + relative_error)[:, None]
+    if has_second_lidar:  # every other point is from a second lidar, which is slightly misaligned
         rays[::2] = rays[::2] @ turn(0.003) + second_offset_m
-    origin = example.origin * [1, 1, scale * matrix[2, 2]]
-    points = (scale * rays) @ matrix.T + origin
-    return LidarScan(points.astype(np.float32), origin)
+    return LidarScan(rays @ matrix.T.astype(np.float32), scan.origin * [1, 1, matrix[2, 2]])
 
 
-def _in_random_field_of_view(ahead_m: NDArray, range_m: NDArray, slope: NDArray, rng: Generator) -> NDArray:
+def _in_random_field_of_view(x: NDArray, y: NDArray, range_m: NDArray, slope: NDArray, rng: Generator) -> NDArray:
     """Tell which rays are within a random range and, for some lidars, a narrower horizontal or vertical view."""
     in_view = range_m < rng.uniform(40, 120)
-    if rng.random() < 0.25:
-        half_angle = rng.uniform(0.5, 1.75)
-        in_view &= ahead_m >= np.cos(half_angle) * range_m
+    if rng.random() < 0.35:
+        half_angle = np.exp(rng.uniform(np.log(0.25), np.log(2.6)))
+        bearing = half_angle * rng.uniform(-1, 1)  # straight ahead stays in view, since some scans have nothing else
+        along_m = x * np.float32(np.cos(bearing)) + y * np.float32(np.sin(bearing))
+        in_view &= along_m >= np.float32(np.cos(half_angle)) * range_m
     if rng.random() < 0.2:
-        min_slope = rng.uniform(-0.45, -0.2)
+        min_slope = rng.uniform(-0.45, -0.15)
         max_slope = rng.uniform(0.03, 0.2)
         in_view &= (slope > min_slope) & (slope < max_slope)
     return in_view
@@ -97,29 +117,24 @@ def _outside_beam_gaps(slope: NDArray, rng: Generator) -> NDArray:
     return draw_by_band[band] > gap_share
 
 
-def in_traffic(scan: LidarScan, rng: Generator) -> LidarScan:
-    """Add the sides of up to three vans or trucks close by, which hide much of the view."""
-    origin = scan.origin.astype(np.float32)
-    rays = scan.points - origin
-    vehicle_count = rng.choice(4, p=[0.6, 0.2, 0.1, 0.1])
-    for _ in range(vehicle_count):
-        bearing = rng.uniform(-np.pi, np.pi)
-        distance_m = rng.uniform(1.5, 6)
-        half_length_m = rng.uniform(1, 7)
-        centre_m = rng.uniform(-4, 4)
-        roof_m = rng.uniform(1.4, 4)
-
-        ahead, left, up = (rays @ turn(bearing).astype(np.float32)).T
-        fraction = distance_m / np.maximum(ahead, distance_m)  # of each ray, up to the plane of the vehicle's side
-        height_m = scan.origin[2] + fraction * up
-        is_within_length = np.abs(fraction * left - centre_m) < half_length_m
-        is_hit = is_within_length & (height_m > GROUND_CLEARANCE_M) & (height_m < roof_m)
-        rays = rays * np.where(is_hit, fraction, 1)[:, None].astype(np.float32)
-    return scan._replace(points=rays + origin)
+def at_random_moment(scan: LidarScan, rng: Generator) -> LidarScan:
+    """Return the scan with what comes and goes on a drive: hills, open country, things close by, and rocking."""
+    rays = scan.rays
+    if rng.random() < OPEN_COUNTRY_SHARE:  # nothing returns from about the horizon upwards
+        max_slope = rng.uniform(-0.05, 0)
+        rays = rays.compress(rays[:, 2] < max_slope * np.hypot(rays[:, 0], rays[:, 1]), axis=0)
+    if rng.random() < HILL_SHARE:
+        uphill = turn(rng.uniform(-np.pi, np.pi))[0].astype(np.float32)
+        on_hill_m = np.maximum(rays @ uphill - rng.uniform(3, 25), 0)
+        rays = rays.copy()
+        rays[:, 2] += rng.uniform(-MAX_GRADE, MAX_GRADE) * on_hill_m
+    if obstacles := close_obstacles(rng):
+        rays = rays * free_fractions(rays, obstacles, scan.origin[2], rng)[:, None]
+    return scan._replace(rays=rays @ random_rocking(rng))
 
 
-def in_open_country(scan: LidarScan, rng: Generator) -> LidarScan:
-    """Remove the returns from about the horizon upwards."""
-    x, y, z = (scan.points - scan.origin).T
-    max_slope = rng.uniform(-0.05, 0)
-    return scan._replace(points=scan.points[z < max_slope * np.hypot(x, y)])
+def random_rocking(rng: Generator) -> NDArray:
+    """Return the 3 x 3 float32 rotation of a vehicle's body on its springs, which is mostly slight."""
+    axis = turn(rng.uniform(-np.pi, np.pi))[0]
+    angle = rng.uniform(0, MAX_ROCKING_RAD) if rng.random() < ROCKING_SHARE else rng.normal(0, 0.005)
+    return from_rotation_vector(angle * axis).astype(np.float32)

@@ -1,7 +1,7 @@
 """What one sensor might have seen on another rig and at another hour, nominal or faulty. The gates learn from these."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,23 +10,39 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.data.corruptions import Corruption
 from hyperdum_ros.frame import ASSUMED_ORIGIN
-from hyperdum_ros.learning.training import augment, lidar_rigs
-from hyperdum_ros.learning.training.conditions import at_night
+from hyperdum_ros.learning.training import augment, camera_rigs, lidar_rigs, simulated_lidars
+from hyperdum_ros.learning.training.conditions import at_dusk, at_night, in_low_sun
 from hyperdum_ros.learning.training.examples import Example, RadarCloud
+from hyperdum_ros.learning.training.lidar_rigs import LidarScan
 from hyperdum_ros.tasks.detection.range_images import (
     COUNT,
     FEW_RETURNS,
-    MAX_POINTS,
+    NEAREST,
     SECTORS,
     SHORTFALL,
     make_range_image,
     radar_range_image,
 )
 
-MIN_CHANGE_GREYS = 3  # a pixel that a fault changes by less does not count as corrupted
-KNOWN_USUAL_SHARE = 0.8  # of faults, which begin after the lidar's usual returns have been learned
-KNOWN_ORIGIN_SHARE = 0.65  # of lidars, whose mount is known
-OPEN_COUNTRY_SHARE = 0.15
+DUSK_SHARE = 0.15  # of images that are not at night
+LOW_SUN_SHARE = 0.08
+KNOWN_USUAL_SHARE = 0.85  # of scans, which come after the lidar's usual returns have been learned
+KNOWN_ORIGIN_SHARE = 0.75  # of lidars, whose mount is known
+USUAL_STRIDE = 7  # the usual returns are only counts, so every seventh ray of a dense scan gives them well enough
+
+# The changes of a pixel, in grey levels, at which it begins to count as corrupted and at which it counts fully.
+CHANGE_GREYS = (2, 3)
+CHANGE_GREYS_BY_FAULT = {"glare": (20, 60), "overexposure": (10, 45), "raindrops": (8, 20)}
+CHANGE_OF_CELL = (0.02, 0.1)  # the same for the mean change of the cells in a column of a range image
+OVEREXPOSED_GREYS = (110, 220)  # the same for the brightness of an overexposed pixel
+RAINDROP_REACH_PX = 11  # the view between drops that are this close is spoilt too
+SEAM_GREYS = 3  # the mean step between two rows that a tear must add to be seen
+SEAM_REACH_PX = 25
+# At their faintest, these faults are within what nominal sensors do, so they count for less below mild severity.
+GRADUAL_FAULTS = ("underexposure", "overexposure", "blur", "noise", "compression", "glare", "jitter")
+SHARE_BY_SEVERITY = ((0.12, 0.3, 0.33), (0, 0.4, 1))
+# A lidar may be built without some beams or sectors, so only its usual returns can reveal these faults.
+REMOVING_FAULTS = ("lost_beams", "blocked_sector", "cut_short")
 MIN_RADAR_TARGETS = 150  # among fewer, false ones do not stand out
 
 
@@ -42,21 +58,28 @@ def random_camera_image(example: Example, rng: Generator, night: bool) -> NDArra
     camera = example.cameras[rng.integers(len(example.cameras))]
     if rng.random() < 0.6:
         camera = augment.reframe(camera, rng)
-    pixels = augment.recolour(camera.pixels, rng)
-    if rng.random() < 0.1:  # a monochrome camera
-        pixels = cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
-    return at_night(pixels, rng) if night else pixels
+    pixels = augment.recolour(camera_rigs.in_plainer_scene(camera.pixels, rng), rng)
+    is_dusk = not night and rng.random() < DUSK_SHARE
+    if night:
+        pixels = at_night(pixels, rng)
+    elif is_dusk:
+        pixels = at_dusk(pixels, rng)
+    elif rng.random() < LOW_SUN_SHARE:
+        pixels = in_low_sun(pixels, rng)
+    return camera_rigs.through_random_camera(pixels, night or is_dusk, rng)
 
 
 def observe_camera(clean: NDArray, fault: Corruption | None, rng: Generator, anomaly: bool = False) -> Observation:
     """Return a cylindrical image with the fault, or, if `anomaly`, with a generic anomaly of the fault's severity."""
     if fault is None:
         pixels = clean
+        changed = np.zeros(clean.shape[:2], np.float32)
     elif anomaly:
         pixels = _add_image_anomaly(clean, fault.severity, rng)
+        changed = _changed_pixels(clean, pixels, CHANGE_GREYS)
     else:
         pixels = fault.of_pixels(clean)
-    changed = (cv2.absdiff(clean, pixels).max(2) >= MIN_CHANGE_GREYS).astype(np.float32)
+        changed = _corrupted_pixels(clean, pixels, fault)
 
     # A real fault happens in the camera's own image, which is then resampled.
     height, width = clean.shape[:2]
@@ -70,6 +93,41 @@ def observe_camera(clean: NDArray, fault: Corruption | None, rng: Generator, ano
         corrupted=cv2.warpAffine(changed, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE),
         is_anomaly=anomaly,
     )
+
+
+def _corrupted_pixels(clean: NDArray, pixels: NDArray, fault: Corruption) -> NDArray:
+    """Return how far each pixel shows the fault, as (height, width) from 0 to 1."""
+    changed = _changed_pixels(clean, pixels, CHANGE_GREYS_BY_FAULT.get(fault.kind, CHANGE_GREYS))
+    if fault.kind == "raindrops":
+        return cv2.dilate(changed, np.ones((RAINDROP_REACH_PX, RAINDROP_REACH_PX), np.uint8))
+    if fault.kind == "torn":  # rows from another moment look nominal, except at their seams
+        steps = _steps_between_rows(pixels)
+        is_seam = steps > _steps_between_rows(clean) + SEAM_GREYS
+        is_near_seam = np.convolve(is_seam, np.ones(SEAM_REACH_PX), "same") > 0
+        is_filled_in = (steps == 0) & changed.any(1)
+        return np.repeat((is_near_seam | is_filled_in)[:, None], pixels.shape[1], axis=1).astype(np.float32)
+    if fault.kind == "overexposure":  # a night that is only made brighter has lost nothing
+        changed *= _ramp(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY), *OVEREXPOSED_GREYS)
+    return changed * _share_at_severity(fault)
+
+
+def _changed_pixels(clean: NDArray, pixels: NDArray, limits_greys: tuple[float, float]) -> NDArray:
+    blue, green, red = cv2.split(cv2.absdiff(clean, pixels))
+    return _ramp(np.maximum(np.maximum(blue, green), red), *limits_greys)
+
+
+def _steps_between_rows(pixels: NDArray) -> NDArray:
+    """Return each row's (height,) mean difference from the row above it."""
+    return np.r_[0, cv2.absdiff(pixels[1:], pixels[:-1]).mean((1, 2))]
+
+
+def _share_at_severity(fault: Corruption) -> float:
+    return float(np.interp(fault.severity, *SHARE_BY_SEVERITY)) if fault.kind in GRADUAL_FAULTS else 1.0
+
+
+def _ramp(values: NDArray, low: float, high: float) -> NDArray:
+    """Return float32 values that rise from 0 at `low` to 1 at `high`."""
+    return np.clip((values.astype(np.float32) - low) / (high - low), 0, 1)
 
 
 def _add_image_anomaly(pixels: NDArray, severity: float, rng: Generator) -> NDArray:
@@ -111,57 +169,75 @@ def _distort(pixels: NDArray, severity: float, rng: Generator) -> NDArray:
             return pixels // divisor_by_row[:, None, None]
 
 
-def observe_lidar(
-    example: Example, earlier: Sequence[Example], fault: Corruption | None, rng: Generator, anomaly: bool = False
-) -> Observation:
-    """Return the example's range image on a random rig, with the fault if one is given.
+class LidarMoment(NamedTuple):
+    """A nominal scan, and an earlier one of the same lidar, which stands for its usual returns."""
 
-    The lidar's usual returns come from the `earlier` frames, which are of the same drive. If `anomaly`, returns go
-    missing at random in place of the fault, which only the usual returns can reveal.
-    """
-    same_lidar = [other for other in earlier if 0.8 < len(other.points) / len(example.points) < 1.25]
-    scan, *earlier_scans = _on_one_random_rig([example, *same_lidar], rng)
-    if rng.random() < OPEN_COUNTRY_SHARE:
-        scan = lidar_rigs.in_open_country(scan, rng)
-    is_origin_known = rng.random() < KNOWN_ORIGIN_SHARE
-    origin = scan.origin if is_origin_known else ASSUMED_ORIGIN + rng.normal(0, [0.8, 0.15, 0.2])
-
-    usual = None
-    if anomaly:
-        usual = _usual_returns(earlier_scans or [scan], origin)
-    elif earlier_scans and rng.random() < KNOWN_USUAL_SHARE:
-        usual = _usual_returns(earlier_scans, origin)
-
-    nominal, _ = make_range_image(scan.points, origin, usual)
-    image = nominal
-    if fault:
-        if anomaly:
-            lost_share = 0.2 + 0.65 * fault.severity
-            points = scan.points[rng.random(len(scan.points)) > lost_share]
-        else:
-            points = fault.of_points(scan.points, scan.origin)
-        image, _ = make_range_image(points, origin, usual)
-    return Observation(image, _changed_sectors(image, nominal), is_anomaly=anomaly)
+    scan: LidarScan
+    earlier: LidarScan
+    earlier_stride: int  # the earlier scan has only every n-th ray
 
 
-def _on_one_random_rig(examples: Sequence[Example], rng: Generator) -> list[lidar_rigs.LidarScan]:
-    """Return the examples' scans on the same random rig, each in traffic of its own."""
+def recorded_moment(scan: LidarScan, earlier: LidarScan, rng: Generator) -> LidarMoment:
+    """Return two scans of one drive on the same random rig, each in surroundings of its own."""
+    is_dense = len(scan.rays) >= lidar_rigs.DENSE_SCAN_POINTS
+    stride = USUAL_STRIDE if is_dense else 1
+    earlier = earlier._replace(rays=earlier.rays[::stride])
     rig_seed = int(rng.integers(2**31))
-    stride = (len(examples[0].points) // MAX_POINTS + 1) | 1  # odd, or it would skip whole beams of some clouds
-    scans = [lidar_rigs.on_random_rig(example, stride, np.random.default_rng(rig_seed)) for example in examples]
-    return [lidar_rigs.in_traffic(scan, rng) for scan in scans]
+    scan = lidar_rigs.on_random_rig(scan, is_dense, np.random.default_rng(rig_seed))
+    earlier = lidar_rigs.on_random_rig(earlier, is_dense, np.random.default_rng(rig_seed))
+    if rng.random() < 0.3:  # the usual returns are an average, in which little of any one moment is left
+        earlier = lidar_rigs.at_random_moment(earlier, rng)
+    return LidarMoment(lidar_rigs.at_random_moment(scan, rng), earlier, stride)
 
 
-def _usual_returns(scans: Sequence[lidar_rigs.LidarScan], origin: NDArray) -> NDArray:
-    """Return the (SECTORS,) most returns that any of the scans has."""
-    return np.max([make_range_image(scan.points, origin)[1] for scan in scans], axis=0)
+def simulated_moment(rng: Generator) -> LidarMoment:
+    """Return a random simulated lidar's scans of two random scenes."""
+    lidar = simulated_lidars.random_lidar(rng)
+    thinned = lidar._replace(directions=lidar.directions[::USUAL_STRIDE])
+    return LidarMoment(simulated_lidars.cast_scan(lidar, rng), simulated_lidars.cast_scan(thinned, rng), USUAL_STRIDE)
+
+
+def observe_lidar(moment: LidarMoment, fault: Corruption | None, rng: Generator, anomaly: bool = False) -> Observation:
+    """Return the scan's range image, with the fault if one is given.
+
+    If `anomaly`, returns go missing at random in place of the fault, which only the usual returns can reveal.
+    """
+    true_origin = moment.scan.origin
+    is_origin_known = rng.random() < KNOWN_ORIGIN_SHARE
+    origin = true_origin if is_origin_known else ASSUMED_ORIGIN + rng.normal(0, [0.8, 0.15, 0.2])
+
+    only_removes = fault is not None and (anomaly or fault.kind in REMOVING_FAULTS)
+    usual = None
+    if only_removes or rng.random() < KNOWN_USUAL_SHARE:
+        usual = moment.earlier_stride * make_range_image(moment.earlier.points, origin)[1]
+
+    points = moment.scan.points
+    nominal, nominal_returns = make_range_image(points, origin, usual)
+    if fault is None:
+        return Observation(nominal, np.zeros((1, SECTORS), np.float32))
+
+    if anomaly:
+        lost_share = 0.2 + 0.65 * fault.severity
+        points = points.compress(rng.random(len(points)) > lost_share, axis=0)
+    else:
+        points = fault.of_points(points, true_origin)
+    image, returns = make_range_image(points, origin, usual)
+    if only_removes:
+        return Observation(image, _emptied_sectors(returns, nominal_returns), is_anomaly=anomaly)
+    return Observation(image, _changed_sectors(image, nominal) * _share_at_severity(fault))
+
+
+def _emptied_sectors(returns: NDArray, nominal_returns: NDArray) -> NDArray:
+    """Return how far each sector has lost its returns, as (1, SECTORS) from 0 to 1. A half counts as all."""
+    return _ramp((nominal_returns - returns) / (nominal_returns + FEW_RETURNS), 0, 0.5)[None]
 
 
 def _changed_sectors(image: NDArray, nominal: NDArray) -> NDArray:
-    """Return the (1, SECTORS) share of a range image's columns that had returns and that a fault changed."""
-    is_changed = (np.abs(image - nominal)[:SHORTFALL] > 1e-3).any((0, 1))
-    has_returns = nominal[COUNT].any(0)
-    return (is_changed & has_returns).reshape(1, SECTORS, -1).mean(2, dtype=np.float32)
+    """Return how far a fault has changed the columns in each sector of a range image, as (1, SECTORS) from 0 to 1."""
+    change_by_cell = np.abs(image[NEAREST:SHORTFALL] - nominal[NEAREST:SHORTFALL]).max(0).clip(max=1)
+    cell_counts = np.count_nonzero(image[COUNT] + nominal[COUNT], axis=0)
+    change_by_column = change_by_cell.sum(0) / np.maximum(cell_counts, 1)
+    return _ramp(change_by_column, *CHANGE_OF_CELL).reshape(1, SECTORS, -1).mean(2)
 
 
 def observe_radar(radar: RadarCloud, fault: Corruption | None, rng: Generator) -> Observation:

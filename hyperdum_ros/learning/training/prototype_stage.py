@@ -17,7 +17,14 @@ from hyperdum_ros.learning.training import process_group
 from hyperdum_ros.learning.training.conditions import NIGHT
 from hyperdum_ros.learning.training.examples import Example, evenly_spaced
 from hyperdum_ros.learning.training.fault_feature_stage import corrupted_share
-from hyperdum_ros.learning.training.observations import observe_lidar, observe_radar, random_camera_image
+from hyperdum_ros.learning.training.lidar_rigs import recorded_scan
+from hyperdum_ros.learning.training.observations import (
+    observe_lidar,
+    observe_radar,
+    random_camera_image,
+    recorded_moment,
+    simulated_moment,
+)
 from hyperdum_ros.learning.training.sensor_branches import SensorBranch
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR
 from hyperdum_ros.tasks.detection.range_images import make_range_image
@@ -38,10 +45,12 @@ class PrototypeSample:
 
 def sightings(gate: str, example: Example, context: str, rng: Generator) -> Iterator[PrototypeSample]:
     """Yield a gate's nominal samples from one frame: as recorded, and as another rig might have seen it."""
-    if gate == LIDAR.gate:
-        recorded, _ = make_range_image(example.points, example.origin)
+    if gate == LIDAR.gate and len(example.points):
+        recorded, _ = make_range_image(example.measured_points, example.origin)
         yield PrototypeSample(recorded, context, sets_alarm_level=True)
-        yield PrototypeSample(observe_lidar(example, [], None, rng).image, context, sets_alarm_level=False)
+        scan = recorded_scan(example)
+        for moment in (recorded_moment(scan, scan, rng), simulated_moment(rng)):
+            yield PrototypeSample(observe_lidar(moment, None, rng).image, context, sets_alarm_level=False)
     elif gate == RADAR.gate and example.radar:
         for _ in range(2):  # which way a radar faces is never known beforehand, so random ones stand for it
             yield PrototypeSample(observe_radar(example.radar, None, rng).image, context, sets_alarm_level=True)

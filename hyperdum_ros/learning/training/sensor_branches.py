@@ -10,21 +10,27 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, Corruption
-from hyperdum_ros.learning.training.examples import Example, by_source
+from hyperdum_ros.learning.training.examples import Example, by_source, evenly_spaced
+from hyperdum_ros.learning.training.lidar_rigs import LidarScan, recorded_scan
 from hyperdum_ros.learning.training.observations import (
     Observation,
     observe_camera,
     observe_lidar,
     observe_radar,
     random_camera_image,
+    recorded_moment,
+    simulated_moment,
 )
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR, SensorKind
 from hyperdum_ros.tasks.detection.inputs import Raster
 from hyperdum_ros.tasks.detection.layout import Layout
 from hyperdum_ros.tasks.detection.networks.detector import Detector
+from hyperdum_ros.tasks.detection.range_images import make_range_image
 
-ANOMALY_SHARE = 0.2  # of a camera's or a lidar's faults, which are replaced by a generic anomaly
+ANOMALY_SHARE = 0.15  # of a camera's or a lidar's faults, which are replaced by a generic anomaly
 NIGHT_SHARE = 0.25
+SIMULATED_LIDAR_SHARE = 0.4
+MAX_SCANS_PER_DRIVE = 150
 
 
 class SensorBranch(ABC):
@@ -60,8 +66,9 @@ class LidarBranch(SensorBranch):
 
     def __init__(self, detector: Detector, examples: Sequence[Example], layout: Layout) -> None:
         super().__init__(detector, examples, layout)
-        self._drives = list(by_source(examples).values())
-        self._point_counts = [len(drive) * len(drive[0].points) for drive in self._drives]
+        drives = by_source(example for example in examples if len(example.points)).values()
+        self._drives = [list(map(recorded_scan, evenly_spaced(drive, MAX_SCANS_PER_DRIVE))) for drive in drives]
+        self._sizes = [_variety(drive) for drive in self._drives]
 
     @property
     def fault_module(self) -> nn.Module:
@@ -71,11 +78,15 @@ class LidarBranch(SensorBranch):
         return self._detector.lidar_encoder(_raster(example.points, self._layout, image.device))
 
     def draw(self, fault: Corruption | None, rng: Generator) -> Observation:
-        drive = _choose_drive(self._drives, self._point_counts, rng)
-        frame_count = rng.integers(2, 4)
-        example, *earlier = [drive[index] for index in rng.integers(len(drive), size=frame_count)]
+        if rng.random() < SIMULATED_LIDAR_SHARE:
+            moment = simulated_moment(rng)
+        else:
+            drive = _choose_drive(self._drives, self._sizes, rng)
+            scan, earlier = (drive[index] for index in rng.integers(len(drive), size=2))
+            is_same_lidar = 0.8 * len(scan.rays) < len(earlier.rays) < 1.25 * len(scan.rays)
+            moment = recorded_moment(scan, earlier if is_same_lidar else scan, rng)
         anomaly = fault is not None and rng.random() < ANOMALY_SHARE
-        return observe_lidar(example, earlier, fault, rng, anomaly)
+        return observe_lidar(moment, fault, rng, anomaly)
 
 
 class CameraBranch(SensorBranch):
@@ -131,7 +142,13 @@ def sensor_branches(detector: Detector, examples: Sequence[Example], layout: Lay
     return branches
 
 
-def _choose_drive(drives: Sequence[list[Example]], sizes: Sequence[int], rng: Generator) -> list[Example]:
+def _variety(drive: Sequence[LidarScan]) -> float:
+    """Return how much a drive has to show. A wider view adds more than further frames do, which are much alike."""
+    _, returns = make_range_image(drive[0].points, drive[0].origin)
+    return max(np.count_nonzero(returns), 1) * len(drive) ** 0.5
+
+
+def _choose_drive[T](drives: Sequence[list[T]], sizes: Sequence[float], rng: Generator) -> list[T]:
     """Draw a drive by the square root of its size, so that every rig counts, however long the others' drives are."""
     weights = np.sqrt(sizes)
     return drives[rng.choice(len(drives), p=weights / weights.sum())]
