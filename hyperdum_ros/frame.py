@@ -386,6 +386,13 @@ class Track(Detection):
     unseen_s: float = 0.0
 
 
+def box_with[Box: Detection](box: Box, **changes: Any) -> Box:
+    """Return what `dataclasses.replace` would, several times faster. A frame may have hundreds of boxes."""
+    changed = object.__new__(type(box))
+    vars(changed).update(vars(box), **changes)
+    return changed
+
+
 def moved[Box: Detection](detections: Sequence[Box], matrix: NDArray) -> list[Box]:
     """Transform detections by a 4 x 4 matrix, all at once."""
     if not detections:
@@ -402,7 +409,7 @@ def moved[Box: Detection](detections: Sequence[Box], matrix: NDArray) -> list[Bo
     ]
     rows = zip(detections, centres.tolist(), yaws.tolist(), covariances.tolist(), orientations, strict=True)
     boxes = [
-        replace(box, center=tuple(centre), yaw=yaw, covariance=tuple(covariance), orientation=orientation)
+        box_with(box, center=tuple(centre), yaw=yaw, covariance=tuple(covariance), orientation=orientation)
         for box, centre, yaw, covariance, orientation in rows
     ]
     return _rotate_velocities(boxes, rotation[:2, :2])
@@ -415,7 +422,7 @@ def _rotate_velocities[Box: Detection](boxes: list[Box], rotation: NDArray) -> l
     velocities = np.array([box.velocity or (0, 0) for box in boxes]) @ rotation.T
     covariances = _rotate_covariances(np.array([box.velocity_covariance or (0, 0, 0) for box in boxes]), rotation)
     return [
-        replace(
+        box_with(
             box,
             velocity=tuple(velocity) if box.velocity else None,
             velocity_covariance=tuple(covariance) if box.velocity_covariance else None,

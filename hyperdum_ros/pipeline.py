@@ -12,16 +12,16 @@ from hyperdum_ros.health.alignment.watch import load_kernels
 from hyperdum_ros.health.checks import SensorChecks
 from hyperdum_ros.health.monitor import HealthMonitor
 from hyperdum_ros.health.weight_limits import WeightLimits
+from hyperdum_ros.runtime.background import Background
 from hyperdum_ros.runtime.engine import Inputs
 from hyperdum_ros.runtime.engines import check_agreement, open_engine
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.runtime.tensorrt_plugins import load_libraries
 from hyperdum_ros.scene.ground import Ground, estimate_ground
-from hyperdum_ros.scene.mapping import map_scene
+from hyperdum_ros.scene.mapping import Survey, complete_scene, map_scene, survey_scans
 from hyperdum_ros.scene.own_body import OwnBody
 from hyperdum_ros.scene.tracker import Tracker, warm_up_tracker
-from hyperdum_ros.scene_types import Scene
 from hyperdum_ros.sensors.frame_builder import FrameBuilder
 from hyperdum_ros.sensors.kinds import SENSOR_KINDS
 from hyperdum_ros.sensors.probe import probe_frame, probe_of_rig
@@ -30,6 +30,8 @@ from hyperdum_ros.sensors.sync import SyncedMessages
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.registry import open_model
 from hyperdum_ros.tasks.task import Task, TaskConfig, output_of
+
+IN_THIS_THREAD = Background(threads=1)  # the node may pass an empty frame from any thread
 
 
 class Pipeline:
@@ -59,6 +61,7 @@ class Pipeline:
         self.output = output_of(self.config, settings)
         # A task remembers its sensors, so synthetic frames go through one of their own.
         self._probe_task = self.config.start(self.model, self.settings)
+        self._background = Background(settings.cpu_threads)
         self._limits = WeightLimits(self.model)
         load_libraries(self.config.tensorrt_plugins, settings.plugins)
         self.engine, self.warning = open_engine(
@@ -85,23 +88,31 @@ class Pipeline:
         """Return each sensor's health and the task's prediction for one frame.
 
         `Result.detections` is None if no sensor could look, and an empty list if nothing was found.
+        The ground and the scene are found on a second thread, so their latency is only what the frame waits for them.
         """
         stopwatch = _Stopwatch()
-        frame, findings = self.checks.screen(frame)
+        start = self._background.start if frame.has_scan else IN_THIS_THREAD.start
+        ground_of_all_scans = start(estimate_ground, frame)
+        screened, findings = self.checks.screen(frame)
         stopwatch.lap("checks")
-        ground = estimate_ground(frame)
+        ground = ground_of_all_scans() if _have_same_scans(screened, frame) else estimate_ground(screened)
+        frame = screened
         flat = ground.flatten(frame)
+        survey = start(self._survey, frame, ground, findings) if self.config.output.has_boxes else None
         stopwatch.lap("scene")
 
         outputs = {} if frame.is_empty else self.engine.run(self._inputs(self.task, flat, findings))
         stopwatch.lap("network")
         result = self._assess_sensors(frame, outputs, findings)
+        stopwatch.lap("boxes")
+        scene = start(complete_scene, survey(), result.sensors) if survey else None
+        stopwatch.lap("scene")
         if frame.usable and self.settings.detect:
             result = self.task.decode(flat, outputs, result)
         stopwatch.lap("boxes")
 
-        if self.config.output.has_boxes:
-            result = replace(result, scene=self._map_scene(frame, ground, result.sensors, findings))
+        if scene:
+            result = replace(result, scene=scene())
         if self.output.has_boxes:
             tracks = self.tracker.update(frame, result.detections, result.sensors, result.scene)
             result = replace(result, tracks=tracks)
@@ -146,11 +157,9 @@ class Pipeline:
         self.task.remember(self.health.nominal())
         return _result(frame, self.task.locate(frame, sensors), gates)
 
-    def _map_scene(
-        self, frame: Frame, ground: Ground, sensors: Mapping[str, SensorHealth], findings: Mapping[str, Finding]
-    ) -> Scene:
+    def _survey(self, frame: Frame, ground: Ground, findings: Mapping[str, Finding]) -> Survey:
         has_outline = bool(self.settings.body_m)
-        return map_scene(frame, ground, sensors, findings, self.settings.clearance_m, has_outline, self._own_body)
+        return survey_scans(frame, ground, findings, self.settings.clearance_m, has_outline, self._own_body)
 
     def _inputs(self, task: Task[Any], frame: Frame, findings: Mapping[str, Finding]) -> Inputs:
         """Return the network's inputs, with the limits that the findings put on the sensors' weights."""
@@ -158,6 +167,10 @@ class Pipeline:
 
     def _probe_inputs(self, frame: Frame) -> Inputs:
         return self._inputs(self._probe_task, frame, findings={})
+
+
+def _have_same_scans(screened: Frame, frame: Frame) -> bool:
+    return all(screened.scans[topic] is scan for topic, scan in frame.scans.items())
 
 
 def _result(frame: Frame, sensors: dict[str, SensorHealth], gates: Sequence[GateOutput] = ()) -> Result:

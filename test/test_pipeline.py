@@ -112,3 +112,21 @@ class TestClassLayers:
 
     def test_only_ml_and_map_score_unknown(self, found, layer):
         assert any(box.scores["unknown"] > 0 for box in found) == (layer in ("ml", "map"))
+
+
+def test_the_second_thread_changes_no_result(model, frame):
+    covered = frame.having({LIDAR: np.float32(frame.origin(LIDAR) + 0.003 * frame.points)})
+    results = {}
+    for threads in (1, 2):
+        pipeline = Pipeline(Settings(engine="onnxruntime", threads=threads), model)
+        results[threads] = [pipeline.process(one) for one in (frame, covered)]
+
+    for alone, beside in zip(results[1], results[2], strict=True):
+        assert np.array_equal(alone.scene.grid.cells, beside.scene.grid.cells)
+        assert np.array_equal(alone.scene.obstacle_points, beside.scene.obstacle_points)
+        assert len(alone.tracks) == len(beside.tracks)
+    clear, blind = results[2]
+    assert clear.scene.visibility_m.any()
+    assert blind.sensors[LIDAR].fault == "blocked"
+    assert not blind.scene.visibility_m.any()
+    assert not blind.scene.obstacles

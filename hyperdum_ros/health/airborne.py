@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from hyperdum_ros.health.polar import COLUMNS, MAX_ROAD_HEIGHT_M, SECTORS, PolarScan, polar_scan
+from hyperdum_ros.health.polar import COLUMNS, MAX_ROAD_HEIGHT_M, SECTORS, PolarScan
 
 # The grid of bearing, slope and the logarithm of range.
 ROWS = 32
@@ -37,19 +37,6 @@ class Airborne(NamedTuple):
     close_share: float  # lone and close
     close_sectors: int  # in how many those are
     spray_share: float
-
-
-def find_airborne(points: NDArray, origin: NDArray) -> NDArray:
-    """Return which of (N, 3) finite points in the ground frame hang in the air on their own, as an (N,) mask.
-
-    These are flakes and drops within 15 m of the lidar at the (3,) origin, and also a few leaves and wires. Dense
-    spray is not marked, since a bicycle or a hedge looks much the same.
-    """
-    scan = polar_scan(points, origin, max_points=len(points) + 1)
-    indices, company = _thin_returns(scan)
-    is_airborne = np.zeros(len(points), bool)
-    is_airborne[indices[company <= MAX_LONE_COMPANY]] = True
-    return is_airborne
 
 
 def measure_airborne(scan: PolarScan, road_reach_m: NDArray, count: int) -> Airborne:

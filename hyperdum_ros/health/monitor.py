@@ -3,9 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from hyperdum_ros.frame import DEGRADED_ABOVE, Fault, Finding, Frame, GateOutput, SensorHealth
 from hyperdum_ros.hdc.spec import CONTEXT, UNCERTAINTY, WEIGHT
@@ -151,4 +150,4 @@ def _all_missing(frame: Frame) -> dict[str, SensorHealth]:
 
 
 def _mean_weight(outputs: Sequence[GateOutput]) -> float:
-    return float(np.mean([output.reading[WEIGHT] for output in outputs]))
+    return fmean([output.reading[WEIGHT] for output in outputs])

@@ -5,6 +5,7 @@ Sectors are counted counterclockwise from straight behind. Heights are above the
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 import numba
 import numpy as np
@@ -33,7 +34,7 @@ FIRST_RING_M = 3.0
 RINGS = 6  # of a metre each
 MIN_ROAD_CELLS = 30
 ROAD_TOLERANCES_M = (0.5, 0.25, 0.12, 0.06, 0.06)  # for each round of the fit
-RIDGE = 1e-6 * np.eye(3)  # so that returns in one line have a solution too
+RIDGE = 1e-6  # so that returns in one line have a solution too
 MIN_ROAD_SHARE = 0.35  # of the cells
 
 # The beams that point at the road are counted by their slope, from ROAD_SLOPE down.
@@ -112,7 +113,7 @@ def _buried_share(scan: PolarScan) -> float:
     by_band = _shares(buried.sum(axis=0), steep.sum(axis=0))
     if not len(by_sector) or not len(by_band) or by_band.max() > MAX_BURIED_SHARE:
         return 0.0
-    return float(min(np.median(by_sector), np.median(by_band)))
+    return min(median(by_sector.tolist()), median(by_band.tolist()))
 
 
 def _shares(parts: NDArray, wholes: NDArray) -> NDArray:
@@ -125,17 +126,39 @@ def _fit_road(lowest: NDArray) -> NDArray | None:
     cell_count = lowest.shape[1]
     if cell_count < MIN_ROAD_CELLS:
         return None
-    design = np.vstack([lowest[:2], np.ones(cell_count)])
     heights_m = lowest[2]
-    errors_m = heights_m - np.sort(heights_m)[cell_count // 2]
+    plane = np.array([0, 0, np.sort(heights_m)[cell_count // 2]])
     for tolerance_m in ROAD_TOLERANCES_M:
-        on_road = np.abs(errors_m) < tolerance_m
-        if np.count_nonzero(on_road) < MIN_ROAD_CELLS:
+        plane, inliers = _refit_plane(lowest, plane, tolerance_m)
+        if inliers < MIN_ROAD_CELLS:
             return None
-        inliers = np.where(on_road, design, 0)
-        plane = np.linalg.solve(inliers @ design.T + RIDGE, inliers @ heights_m)
-        errors_m = heights_m - plane @ design
-    return plane[:2] if np.count_nonzero(on_road) >= MIN_ROAD_SHARE * cell_count else None
+    return plane[:2] if inliers >= MIN_ROAD_SHARE * cell_count else None
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _refit_plane(points: NDArray, plane: NDArray, tolerance_m: float) -> tuple[NDArray, int]:
+    """Fit z = a x + b y + c to those of (3, M) points that are near an earlier plane. Return it, and their number."""
+    equations = np.zeros((3, 4))  # the normal equations, with their right-hand side
+    inliers = 0
+    for i in range(points.shape[1]):
+        terms = (points[0, i], points[1, i], 1.0, points[2, i])
+        if abs(terms[3] - plane[0] * terms[0] - plane[1] * terms[1] - plane[2]) < tolerance_m:
+            inliers += 1
+            for row in range(3):
+                for column in range(4):
+                    equations[row, column] += terms[row] * terms[column]
+
+    for pivot in range(3):  # Gauss-Jordan elimination
+        equations[pivot, pivot] += RIDGE
+        for row in range(3):
+            if row != pivot:
+                factor = equations[row, pivot] / equations[pivot, pivot]
+                for column in range(4):
+                    equations[row, column] -= factor * equations[pivot, column]
+    fitted = np.empty(3)
+    for row in range(3):
+        fitted[row] = equations[row, 3] / equations[row, row]
+    return fitted, inliers
 
 
 @numba.njit(cache=True, nogil=True)

@@ -1,13 +1,13 @@
 """The road's surface in one frame, and the same frame with that surface made flat, as a network expects it."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 
 import numba
 import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from hyperdum_ros.frame import Detection, Frame, Image
+from hyperdum_ros.frame import Detection, Frame, Image, box_with
 from hyperdum_ros.scene.road_seeds import REACH_M, find_seeds
 from hyperdum_ros.scene.road_surface import CELL_M, MAP_SIDE, fit_surface
 
@@ -63,7 +63,7 @@ class FlatFrame(Frame):
     def published[Box: Detection](self, detections: list[Box]) -> list[Box]:
         """Put detections back onto the slope, and transform them into `frame_id`. They stay upright."""
         centres = self.ground.raised(np.reshape([box.center for box in detections], (-1, 3)))
-        on_slope = [replace(box, center=tuple(xyz)) for box, xyz in zip(detections, centres.tolist(), strict=True)]
+        on_slope = [box_with(box, center=tuple(xyz)) for box, xyz in zip(detections, centres.tolist(), strict=True)]
         return super().published(on_slope)
 
 

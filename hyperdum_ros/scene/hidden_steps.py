@@ -3,10 +3,10 @@
 The road's surface bends to the level beyond such a step, so heights above that surface do not show it.
 """
 
+import cv2
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import grey_opening
 
 from hyperdum_ros.scene.beams import BINS, COLUMNS, NO_KEY, Beams, index_of, min_height_m
 
@@ -18,7 +18,9 @@ MIN_COLUMNS = 7  # a reflection from the bonnet also ends under the road, but in
 def find_hidden_steps(beams: Beams, is_obstacle: NDArray, near_plane: NDArray) -> NDArray:
     """Return the (COLUMNS,) mask of the bearings whose nearest road is not on the level of `Ground.near_plane`."""
     is_past_step = _check_columns(beams, is_obstacle, near_plane)
-    return grey_opening(is_past_step, MIN_COLUMNS, mode="wrap")
+    wrapped = np.concatenate([is_past_step[-MIN_COLUMNS:], is_past_step, is_past_step[:MIN_COLUMNS]])
+    in_long_runs = cv2.morphologyEx(wrapped.view(np.uint8)[None], cv2.MORPH_OPEN, np.ones((1, MIN_COLUMNS), np.uint8))
+    return in_long_runs[0, MIN_COLUMNS:-MIN_COLUMNS].view(bool)
 
 
 @numba.njit(cache=True, nogil=True)

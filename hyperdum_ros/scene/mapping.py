@@ -1,7 +1,8 @@
 """Map one frame's obstacles, free space and visibility."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numba
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.frame import NO_POINTS, Finding, Frame, SensorHealth, move_points
 from hyperdum_ros.rotations import rigid
-from hyperdum_ros.scene.beams import trace_beams
+from hyperdum_ros.scene.beams import Beams, trace_beams
 from hyperdum_ros.scene.free_space import SEEN_FREE, SOLID, mark_free_space
 from hyperdum_ros.scene.ground import Ground, packed
-from hyperdum_ros.scene.obstacles import CELL_M, REACH_M, SIDE, find_occupancy
+from hyperdum_ros.scene.obstacles import CELL_M, REACH_M, SIDE, Occupancy, find_occupancy
 from hyperdum_ros.scene.outlines import outline_obstacles
 from hyperdum_ros.scene.own_body import OwnBody
 from hyperdum_ros.scene.visibility import measure_visibility
@@ -24,6 +25,17 @@ MIN_CLEARANCE_M = 2.5
 CLEARANCE_OVER_LIDAR_M = 0.5
 GROUND_FROM_GRID = rigid(np.eye(3), [-REACH_M, -REACH_M, 0])
 GRID_VALUES = np.array([{SEEN_FREE: FREE, SOLID: OCCUPIED}.get(state, UNSEEN) for state in range(256)], np.int8)
+
+
+class Survey(NamedTuple):
+    """What a frame's scans show, whichever of them turn out to be trusted. It needs nothing of the network."""
+
+    frame: Frame
+    ground: Ground
+    findings: Mapping[str, Finding]
+    lidars: dict[str, Beams]  # by topic
+    is_snowing: bool  # by the findings
+    occupancy: Occupancy
 
 
 def map_scene(
@@ -48,34 +60,52 @@ def map_scene(
         has_outline: Whether the returns from the vehicle's own body have been dropped already.
         own_body: Where the drive's earlier frames have shown that body. Without it, this frame is taken as the first.
     """
-    ground_from_frame = np.eye(4) if frame.ground_from_frame is None else frame.ground_from_frame
-    frame_from_ground = frame.frame_from_ground
+    return complete_scene(survey_scans(frame, ground, findings, clearance_m, has_outline, own_body), sensors)
+
+
+def survey_scans(
+    frame: Frame,
+    ground: Ground,
+    findings: Mapping[str, Finding],
+    clearance_m: float,
+    has_outline: bool,
+    own_body: OwnBody | None,
+) -> Survey:
+    """Do the first half of `map_scene`, which finds where things stand."""
     scans = {topic: packed(scan) for topic, scan in frame.scans.items() if scan is not None}
     origins = np.reshape([frame.origin(topic) for topic in scans], (-1, 3))
     mounts_m = (origins[:, 2] - ground.height_at(origins)).astype(float).tolist()
     clearance_m = clearance_m or max([MIN_CLEARANCE_M, *(mount_m + CLEARANCE_OVER_LIDAR_M for mount_m in mounts_m)])
-    lidars = [
-        trace_beams(scans[topic], ground.flat_scans[topic], origin, mount_m, clearance_m)
+    lidars = {
+        topic: trace_beams(scans[topic], ground.flat_scans[topic], origin, mount_m, clearance_m)
         for topic, origin, mount_m in zip(scans, origins, mounts_m, strict=True)
-    ]
+    }
     if not has_outline:
         own_body = own_body or OwnBody()
-        lidars = [
-            own_body.remove((topic, frame.frame_id), beams, has_fault=topic in findings)
-            for topic, beams in zip(scans, lidars, strict=True)
-        ]
-    reports = [by_topic.get(topic) for topic in scans for by_topic in (sensors, findings)]
-    is_snowing = any(report and report.fault == "precipitation" for report in reports)
-    occupancy = find_occupancy(lidars, is_snowing)
+        lidars = {
+            topic: own_body.remove((topic, frame.frame_id), beams, has_fault=topic in findings)
+            for topic, beams in lidars.items()
+        }
+    is_snowing = _reports_precipitation(findings, lidars)
+    return Survey(frame, ground, findings, lidars, is_snowing, find_occupancy(list(lidars.values()), is_snowing))
 
+
+def complete_scene(survey: Survey, sensors: Mapping[str, SensorHealth]) -> Scene:
+    """Do the second half of `map_scene`, which depends on the lidars' health."""
+    frame, ground, findings, lidars, is_snowing, occupancy = survey
+    if not is_snowing and _reports_precipitation(sensors, lidars):
+        occupancy = find_occupancy(list(lidars.values()), is_snowing=True)
+
+    ground_from_frame = np.eye(4) if frame.ground_from_frame is None else frame.ground_from_frame
+    frame_from_ground = frame.frame_from_ground
     space = np.zeros((SIDE, SIDE), np.uint8)
     sights = []
     clouds = []
-    for topic, beams, returns in zip(scans, lidars, occupancy.returns, strict=True):
+    for (topic, beams), returns in zip(lidars.items(), occupancy.returns, strict=True):
         trusted_m = _trusted_m(sensors.get(topic), findings.get(topic))
         sight_m = mark_free_space(space, beams, returns, trusted_m, ground.near_plane)
         sights.append(Sight(rigid(np.eye(3), -beams.origin) @ ground_from_frame, sight_m))
-        clouds.append(_take(scans[topic], returns))
+        clouds.append(_take(packed(frame.clouds[topic]), returns))
     outlines = outline_obstacles(occupancy, space)
 
     points = clouds[0] if len(clouds) == 1 else np.concatenate([NO_POINTS, *clouds])
@@ -86,6 +116,10 @@ def map_scene(
         visibility_m=measure_visibility(space, ground_from_frame),
         sights=tuple(sights),
     )
+
+
+def _reports_precipitation(reports: Mapping[str, Finding | SensorHealth], lidars: Iterable[str]) -> bool:
+    return any(topic in reports and reports[topic].fault == "precipitation" for topic in lidars)
 
 
 def _trusted_m(health: SensorHealth | None, finding: Finding | None) -> NDArray:
@@ -100,9 +134,9 @@ def _trusted_m(health: SensorHealth | None, finding: Finding | None) -> NDArray:
 def _take(points: NDArray, indices: NDArray) -> NDArray:
     """Return `points[indices]`, which NumPy takes several times as long for."""
     taken = np.empty((len(indices), 3), np.float32)
-    for position, i in enumerate(indices):
+    for position in range(len(indices)):
         for axis in range(3):
-            taken[position, axis] = points[i, axis]
+            taken[position, axis] = points[indices[position], axis]
     return taken
 
 

@@ -9,7 +9,6 @@ from functools import cache
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solveh_banded
 
 from hyperdum_ros.scene.road_seeds import REACH_M
 
@@ -50,7 +49,32 @@ def _solve(knots: NDArray, shares: NDArray, heights_m: NDArray, weights: NDArray
     """Return the knots' heights that best fit the weighted seeds."""
     bands = _plate_bands().copy()
     sums = _add_seeds(bands, knots, shares, heights_m, weights)
-    return solveh_banded(bands.T, sums, lower=True, overwrite_ab=True, check_finite=False)
+    return _solve_banded(bands, sums)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _solve_banded(bands: NDArray, values: NDArray) -> NDArray:
+    """Solve a positive definite system by Cholesky's method, and overwrite its (N, BANDS) lower bands and (N,) values.
+
+    SciPy's `solveh_banded` takes four times as long.
+    """
+    size = len(values)
+    for i in range(size):
+        reach = min(BANDS, size - i)
+        root = np.sqrt(bands[i, 0])
+        for band in range(reach):
+            bands[i, band] /= root
+        values[i] /= root
+        for below in range(1, reach):
+            factor = bands[i, below]
+            values[i + below] -= factor * values[i]
+            for band in range(reach - below):
+                bands[np.uint64(i + below), band] -= factor * bands[i, np.uint64(below + band)]
+    for i in range(size - 1, -1, -1):
+        for below in range(1, min(BANDS, size - i)):
+            values[i] -= bands[i, below] * values[i + below]
+        values[i] /= bands[i, 0]
+    return values
 
 
 @cache

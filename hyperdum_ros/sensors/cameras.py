@@ -58,5 +58,5 @@ def _padded_coefficients(model: str, distortion: NDArray) -> tuple[float, ...]:
     if model not in DISTORTION_MODELS:
         raise InputError(f"its distortion model is '{model}'; use one of {', '.join(DISTORTION_MODELS)}")
     count = FISHEYE_COEFFICIENTS if is_fisheye else PINHOLE_COEFFICIENTS
-    padded = np.r_[distortion, np.zeros(count)]
-    return tuple(padded[:count].tolist())
+    padded = distortion.tolist() + [0.0] * count
+    return tuple(padded[:count])

@@ -64,7 +64,7 @@ def decode_returns(message: Any, base_from_sensor: NDArray, intensity: bool = Fa
     else:
         columns = _point_cloud_columns(message, intensity)
     transform = np.array(base_from_sensor, np.float32, order="C")
-    points, indices = _transform_valid_returns(np.ascontiguousarray(columns), transform)
+    points, indices = _transform_valid_returns(columns, transform)
     return Returns(points, indices, message)
 
 
@@ -98,12 +98,24 @@ def _point_cloud_columns(message: Any, intensity: bool) -> NDArray:
         wanted[intensity_field] = NUMBER_TYPES
     if count == 0:
         return np.zeros((len(wanted), 0), np.float32)
+    if not intensity and (columns := _xyz_view(message, fields)) is not None:
+        return columns
 
     columns = np.empty((len(wanted), message.height, message.width), np.float32)
     for column, (name, types) in zip(columns, wanted.items(), strict=True):
         with np.errstate(over="ignore", invalid="ignore"):  # what float32 cannot hold is dropped later
             column[:] = _field_view(message, fields, name, types)
     return columns.reshape(len(columns), -1)
+
+
+def _xyz_view(message: Any, fields: Mapping[str, Any]) -> NDArray | None:
+    """Return a (3, N) view of a PointCloud2's x, y and z, if they are packed float32 as most drivers send them."""
+    x, y, z = (_field_view(message, fields, name, FLOAT_TYPES) for name in "xyz")
+    offsets = [fields[name].offset - fields["x"].offset for name in "xyz"]
+    has_row_padding = x.strides[0] != message.width * message.point_step
+    if offsets != [0, 4, 8] or has_row_padding or any(field.dtype != np.float32 for field in (x, y, z)):
+        return None
+    return np.ndarray((3, x.size), np.float32, message.data, fields["x"].offset, strides=(4, message.point_step))
 
 
 def _field_view(message: Any, fields: Mapping[str, Any], name: str, types: Mapping[int, str]) -> NDArray:
@@ -140,7 +152,7 @@ def _checked_dtype(message: Any, fields: Mapping[str, Any], name: str, types: Ma
 
 
 # With a signature, Numba compiles on import, so the first scan does not wait for the compiler.
-@numba.njit("Tuple((f4[:, ::1], i4[::1]))(f4[:, ::1], f4[:, ::1])", cache=True, nogil=True)
+@numba.njit("Tuple((f4[:, ::1], i4[::1]))(Array(f4, 2, 'A', True, aligned=False), f4[:, ::1])", cache=True, nogil=True)
 def _transform_valid_returns(columns: NDArray, transform: NDArray) -> tuple[NDArray, NDArray]:
     """Turn (3 or 4, N) columns into (M, 3 or 4) points, moved by a 4 x 4 matrix, and their (M,) indices.
 
@@ -148,19 +160,21 @@ def _transform_valid_returns(columns: NDArray, transform: NDArray) -> tuple[NDAr
     """
     points = np.empty((columns.shape[1], len(columns)), np.float32)
     indices = np.empty(columns.shape[1], np.int32)
-    count = 0
+    xx, xy, xz, x0 = transform[0]
+    yx, yy, yz, y0 = transform[1]
+    zx, zy, zz, z0 = transform[2]
+    count = np.uint32(0)
     for i in range(columns.shape[1]):
         x = columns[0, i]
         y = columns[1, i]
         z = columns[2, i]
-        if 0 < abs(x) + abs(y) + abs(z) < MAX_DISTANCE_M:  # false for NaN too
-            for axis in range(3):
-                points[count, axis] = (
-                    transform[axis, 0] * x + transform[axis, 1] * y + transform[axis, 2] * z + transform[axis, 3]
-                )
-            if len(columns) > 3:
-                intensity = columns[3, i]
-                points[count, 3] = intensity if np.isfinite(intensity) else 0
-            indices[count] = i
-            count += 1
+        points[count, 0] = xx * x + xy * y + xz * z + x0
+        points[count, 1] = yx * x + yy * y + yz * z + y0
+        points[count, 2] = zx * x + zy * y + zz * z + z0
+        if len(columns) > 3:
+            intensity = columns[3, i]
+            points[count, 3] = intensity if np.isfinite(intensity) else 0
+        indices[count] = i
+        distance_m = abs(x) + abs(y) + abs(z)
+        count += np.uint32((distance_m > 0) & (distance_m < MAX_DISTANCE_M))  # false for NaN too
     return points[:count], indices[:count]

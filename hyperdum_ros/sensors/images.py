@@ -2,6 +2,8 @@
 
 import io
 import re
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 import cv2
@@ -14,6 +16,7 @@ from hyperdum_ros.sensors.limits import MAX_PIXELS
 
 MIN_SIDE = 4  # pixels
 FILE_FORMATS = ("JPEG", "PNG", "TIFF")
+JPEG_HEADER = re.compile(rb"\xff\xd8.{0,2048}?\xff\xda.{12}", re.DOTALL)  # to the end of its start-of-scan segment
 TIFF_TILE_WIDTH = 322  # the numbers of these tags
 TIFF_TILE_LENGTH = 323
 # As image_transport writes it, such as "rgb8; jpeg compressed bgr8". The last word is absent if nothing was converted.
@@ -117,7 +120,7 @@ def check_size(width: int, height: int) -> None:
 
 def _decode_compressed(message: Any, min_width: int) -> NDArray:
     try:
-        width, height = stated_size(io.BytesIO(message.data))
+        width, height = _compressed_size(message.data)
     except ValueError as error:
         raise InputError(f"the image ('{message.format}') cannot be used: {error}") from error
     check_size(width, height)
@@ -126,6 +129,19 @@ def _decode_compressed(message: Any, min_width: int) -> NDArray:
         return from_one_channel(_decompress(message, cv2.IMREAD_GRAYSCALE), encoding)
     pixels = _decompress(message, IMREAD_FLAGS[reduction(width, min_width)])
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if encoding.startswith("rgb") else pixels
+
+
+def _compressed_size(data: Any) -> tuple[int, int]:
+    """Return the `stated_size` of a file's bytes. A camera's JPEGs all have one header, which is parsed only once."""
+    if header := JPEG_HEADER.match(data):
+        with suppress(ValueError):  # what looked like the header's end was within a segment, such as a thumbnail
+            return _size_in_header(bytes(header[0]))
+    return stated_size(io.BytesIO(data))
+
+
+@lru_cache(maxsize=64)
+def _size_in_header(header: bytes) -> tuple[int, int]:
+    return stated_size(io.BytesIO(header))
 
 
 def _stored_encoding(image_format: str) -> str:

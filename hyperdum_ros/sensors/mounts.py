@@ -1,5 +1,7 @@
 """Check that a sensor's mount is one that a vehicle can have."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from hyperdum_ros.frame import Camera
@@ -20,6 +22,7 @@ def pitch_deg(camera: Camera) -> float:
     return np.degrees(np.arcsin(np.clip(z, -1, 1)))
 
 
+@lru_cache(maxsize=64)
 def camera_mount_problem(camera: Camera) -> str | None:
     """Return why a camera's pose in the ground frame cannot be right, or None if it can."""
     if abs(pitch_deg(camera)) > MAX_CAMERA_PITCH_DEG:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
@@ -22,6 +23,7 @@ MAX_REORDER_NS = 200_000_000  # by which a transform may repeat an earlier stamp
 MAX_FRAMES = 2000
 MAX_LISTED_FRAMES = 30  # in an error message
 MAX_TRANSLATION_M = 1e8
+IDENTITY = np.eye(4)
 ODOMETRY_FRAME = "odom"  # by REP 105
 WORLD_FRAME = re.compile(r"(^|[/_])(odom|map|world|earth|utm)($|_)|^camera_init$", re.IGNORECASE)
 
@@ -85,13 +87,18 @@ class TransformTree:
 
     def lookup(self, target: str, source: str, at_ns: int | None = None) -> NDArray:
         """Return the 4 x 4 matrix that takes points from `source` to `target`, at a stamp or else the latest one."""
-        above_target = self._ancestors(target, at_ns)
-        for ancestor, ancestor_from_source in self._ancestors(source, at_ns).items():
+        above_target = self.lineage(target)
+        for ancestor, ancestor_from_source in self._ancestors(source, at_ns):
             if ancestor not in above_target:
                 continue
-            ancestor_from_target = above_target[ancestor]
+            poses = (pose for frame, pose in self._ancestors(target, at_ns) if frame == ancestor)
+            ancestor_from_target = next(poses, None)
+            if ancestor_from_target is None:  # another thread has just changed the tree
+                continue
             if np.isnan(ancestor_from_target + ancestor_from_source).any():
                 raise StaleTransformError(f"/tf does not say where '{source}' was in '{target}' at its stamp")
+            if ancestor_from_target is IDENTITY:
+                return ancestor_from_source.copy()
             return np.linalg.solve(ancestor_from_target, ancestor_from_source)
         known = ", ".join(self.frames[:MAX_LISTED_FRAMES]) or "none"
         raise MissingTransformError(
@@ -133,7 +140,7 @@ class TransformTree:
         It is None if the vehicle did not move, or there is no odometry for both times. Only the nearest moving frame
         counts, because odom is smooth but map jumps.
         """
-        for frame, frame_from_base in self._ancestors(base).items():
+        for frame, frame_from_base in self._ancestors(base):
             history = self._history(frame)
             if not history:
                 continue
@@ -141,7 +148,7 @@ class TransformTree:
             pose_now = _interpolate(history, now_ns)
             if pose_then is None or pose_now is None:
                 return None
-            if not np.allclose(pose_then, pose_now, rtol=0, atol=1e-9):
+            if np.abs(pose_then - pose_now).max() > 1e-9:
                 return np.linalg.solve(pose_now @ frame_from_base, pose_then @ frame_from_base)
             if _has_moved(history):  # so this is odometry at a standstill, and not a mount that is sent on /tf
                 return None
@@ -162,7 +169,7 @@ class TransformTree:
         The odometry frame is the one named `odom`, or else the nearest one above `base` in which it has moved.
         """
         nearest_moving = None
-        for frame, frame_from_base in self._ancestors(base).items():
+        for frame, frame_from_base in self._ancestors(base):
             history = self._history(frame)
             if frame in self._fixed or not history:
                 continue
@@ -188,13 +195,14 @@ class TransformTree:
         """Return the history of each transform between two frames, except those that no message changes."""
         return [self._history(frame) for frame in (self.path(target, source) or set()) - self._fixed.keys()]
 
-    def _ancestors(self, frame: str, at_ns: int | None = None) -> dict[str, NDArray]:
-        """Return the 4 x 4 pose of a frame in itself and in each of its ancestors, the nearest first."""
+    def _ancestors(self, frame: str, at_ns: int | None = None) -> Iterator[tuple[str, NDArray]]:
+        """Yield a frame and each of its ancestors, the nearest first, each with the frame's 4 x 4 pose in it."""
         lineage = self.lineage(frame)
-        chain = {lineage[0]: np.eye(4)}
+        pose = IDENTITY
+        yield lineage[0], pose
         for child, parent in pairwise(lineage):
-            chain[parent] = self._pose_in_parent(child, at_ns) @ chain[child]
-        return chain
+            pose = self._pose_in_parent(child, at_ns) @ pose
+            yield parent, pose
 
     def _pose_in_parent(self, frame: str, at_ns: int | None) -> NDArray:
         """Return a frame's 4 x 4 pose in its parent, at a stamp or else the latest one."""
@@ -260,9 +268,18 @@ def _interpolate(history: PoseHistory, at_ns: int) -> NDArray | None:
     start = history[index - 1]
     end = history[index]
     fraction = (at_ns - start.stamp_ns) / (end.stamp_ns - start.stamp_ns)
+    return _between(start.pose, end.pose, fraction)
 
-    parent_from_start = _matrix(start.pose)
-    start_from_end = np.linalg.solve(parent_from_start, _matrix(end.pose))
-    rotation = from_rotation_vector(to_rotation_vector(start_from_end[:3, :3]) * fraction)
-    translation_m = start_from_end[:3, 3] * fraction
-    return parent_from_start @ rigid(rotation, translation_m)
+
+@lru_cache(maxsize=16)  # every sensor of a frame asks for the pose at the frame's stamp
+def _between(start: FramePose, end: FramePose, fraction: float) -> NDArray:
+    """Return the 4 x 4 pose at that fraction of the way between two."""
+    rotation_vector, translation_m = _step(start, end)
+    return _matrix(start) @ rigid(from_rotation_vector(rotation_vector * fraction), translation_m * fraction)
+
+
+@lru_cache(maxsize=16)
+def _step(start: FramePose, end: FramePose) -> tuple[NDArray, NDArray]:
+    """Return the rotation vector and the translation that lead from one pose to another."""
+    start_from_end = np.linalg.solve(_matrix(start), _matrix(end))
+    return to_rotation_vector(start_from_end[:3, :3]), start_from_end[:3, 3]

@@ -15,7 +15,6 @@ from hyperdum_ros.data.simulation import CAMERA_TOPIC as CAMERA
 from hyperdum_ros.data.simulation import LIDAR_POSITION, simulate
 from hyperdum_ros.data.simulation import LIDAR_TOPIC as LIDAR
 from hyperdum_ros.errors import InputError
-from hyperdum_ros.health.airborne import find_airborne
 from hyperdum_ros.health.lidar_checks import LidarChecks
 from hyperdum_ros.health.lidar_reference import reference_values
 from hyperdum_ros.health.scan_measures import measure_scan
@@ -189,9 +188,11 @@ def test_flakes_are_told_from_surfaces(frames):
     points = frames[0].points
     flakes = np.random.default_rng(0).uniform([-4, -4, -0.3], [4, 4, 0], (300, 3))
     flakes = flakes[ranges(flakes) > 2] + LIDAR_POSITION
-    is_airborne = find_airborne(np.r_[points, flakes].astype(np.float32), LIDAR_POSITION)
-    assert is_airborne[len(points) :].mean() > 0.9
-    assert is_airborne[: len(points)].mean() < 0.005
+    clear = measure_scan(points, LIDAR_POSITION)
+    snowy = measure_scan(np.r_[points, flakes].astype(np.float32), LIDAR_POSITION)
+    assert clear.airborne.lone_share < 0.005
+    added_share = snowy.airborne.lone_share - clear.airborne.lone_share
+    assert added_share == pytest.approx(len(flakes) / snowy.total_returns, rel=0.2)
 
 
 def test_a_loss_that_creeps_in_never_becomes_usual(frames):

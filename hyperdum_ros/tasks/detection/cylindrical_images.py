@@ -5,10 +5,12 @@ A slope is a height over a range on the ground. In stored names, a cylindrical i
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from hyperdum_ros.frame import Camera, Image
@@ -40,15 +42,28 @@ class CylindricalView:
     def locate(self, points: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Return how far across and down the image (N, 3) points lie, from 0 to 1 inside it, and their ground range."""
         x, y, z = (points - self.position).T
-        range_m = np.maximum(np.hypot(x, y), MIN_RANGE_M)
-        from_centre_rad = _wrap_angle(np.arctan2(y, x) - (self.left + self.right) / 2)
-        across = 0.5 + from_centre_rad / (self.right - self.left)
-        down = (z / range_m - self.top) / (self.bottom - self.top)
-        return across, down, range_m
+        return locate_in_view(x, y, z, self.edges)
+
+    @property
+    def edges(self) -> tuple[float, float, float, float]:
+        """Its left, right, top and bottom."""
+        return float(self.left), float(self.right), float(self.top), float(self.bottom)
 
 
+@register_jitable
+def locate_in_view(x: Any, y: Any, z: Any, edges: tuple[float, float, float, float]) -> tuple[Any, Any, Any]:
+    """Do the work of `CylindricalView.locate` for offsets from the camera: arrays, or in a kernel single numbers."""
+    left, right, top, bottom = edges
+    range_m = np.maximum(np.sqrt(x * x + y * y), MIN_RANGE_M)
+    from_centre_rad = _wrap_angle(np.arctan2(y, x) - (left + right) / 2)
+    across = 0.5 + from_centre_rad / (right - left)
+    down = (z / range_m - top) / (bottom - top)
+    return across, down, range_m
+
+
+@register_jitable
 def _wrap_angle(angle_rad: NDArray) -> NDArray:
-    return (angle_rad + np.pi) % (2 * np.pi) - np.pi
+    return angle_rad - 2 * np.pi * np.floor(angle_rad / (2 * np.pi) + 0.5)
 
 
 @lru_cache(maxsize=64)
@@ -78,11 +93,17 @@ def view_at_stamp(image: Image) -> CylindricalView:
 
     The vehicle's motion is rounded to well under a cell, so that a steady drive keeps its cached lift table.
     """
-    view = view_of(image.camera)
-    if image.motion.tobytes() == NO_MOTION:
+    return _moved_view(image.camera, np.asarray(image.motion, float).tobytes())
+
+
+@lru_cache(maxsize=64)  # a frame asks for each view several times
+def _moved_view(camera: Camera, motion_bytes: bytes) -> CylindricalView:
+    view = view_of(camera)
+    if motion_bytes == NO_MOTION:
         return view
-    shift_m = np.round(image.motion[:3] @ [*view.position, 1] - view.position, 1)
-    yaw = round(np.arctan2(image.motion[1, 0], image.motion[0, 0]) / YAW_STEP_RAD) * YAW_STEP_RAD
+    motion = np.frombuffer(motion_bytes).reshape(4, 4)
+    shift_m = (motion[:3] @ [*view.position, 1] - view.position).round(1)
+    yaw = round(np.arctan2(motion[1, 0], motion[0, 0]) / YAW_STEP_RAD) * YAW_STEP_RAD
     return replace(view, position=tuple(view.position + shift_m), left=view.left + yaw, right=view.right + yaw)
 
 
@@ -130,34 +151,54 @@ def make_cylindrical_image(image: Image, layout: Layout) -> NDArray:
     if factor > 1:
         width, height = (side // factor for side in image.camera.size)
         pixels = cv2.resize(pixels[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
-    return _sample_bilinear(np.ascontiguousarray(pixels), x, y)
+    return _sample_bilinear(pixels, x, y)
 
 
-@numba.njit(cache=True, nogil=True)
 def _sample_bilinear(pixels: NDArray, x: NDArray, y: NDArray) -> NDArray:
     """Read a (height, width, 3) image at (rows, columns) positions. Beyond its edge, the edge's pixels repeat.
 
     OpenCV 4, which ROS needs, rounds positions to a 32nd of a pixel, and OpenCV 5 and the GPU do not. That is enough
     to move a camera's uncertainty, so `cv2.remap` is not used.
     """
-    last_row = pixels.shape[0] - 1
-    last_column = pixels.shape[1] - 1
-    result = np.empty((x.shape[0], x.shape[1], 3), np.uint8)
-    for row in range(x.shape[0]):
-        for column in range(x.shape[1]):
-            left = np.uint32(min(np.int32(x[row, column]), last_column))
-            top = np.uint32(min(np.int32(y[row, column]), last_row))
-            right = np.uint32(min(left + 1, last_column))
-            bottom = np.uint32(min(top + 1, last_row))
-            across = x[row, column] - np.float32(left)
-            down = y[row, column] - np.float32(top)
-            for colour in range(3):
-                upper = _blend(pixels[top, left, colour], pixels[top, right, colour], across)
-                lower = _blend(pixels[bottom, left, colour], pixels[bottom, right, colour], across)
-                result[row, column, colour] = np.uint8(np.int32(np.rint(_blend(upper, lower, down))))
-    return result
+    words = cv2.cvtColor(pixels, cv2.COLOR_BGR2BGRA).view(np.uint32).ravel()
+    height, width = pixels.shape[:2]
+    sampled = _sample_words(words, width, height, x, y)
+    return cv2.cvtColor(sampled.view(np.uint8).reshape(*x.shape, 4), cv2.COLOR_BGRA2BGR)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})
-def _blend(first: np.number, second: np.number, share: np.float32) -> np.float32:
-    return np.float32(first) + share * (np.float32(second) - np.float32(first))
+def _sample_words(words: NDArray, width: int, height: int, x: NDArray, y: NDArray) -> NDArray:
+    """Do the work of `_sample_bilinear` on a flat image, in which each pixel is one 32-bit word."""
+    rows, columns = x.shape
+    sampled = np.empty((rows, columns), np.uint32)
+    corners = np.empty((4, columns), np.uint32)
+    for row in range(rows):
+        for column in range(columns):
+            left = min(np.int32(x[row, column]), width - 1)
+            top = min(np.int32(y[row, column]), height - 1)
+            right = min(left + 1, width - 1)
+            bottom = min(top + 1, height - 1)
+            corners[0, column] = words[np.uint64(top * width + left)]
+            corners[1, column] = words[np.uint64(top * width + right)]
+            corners[2, column] = words[np.uint64(bottom * width + left)]
+            corners[3, column] = words[np.uint64(bottom * width + right)]
+        for column in range(columns):  # on its own, this vectorises
+            across = x[row, column] - np.floor(x[row, column])
+            down = y[row, column] - np.floor(y[row, column])
+            word = 0
+            for shift in range(0, 24, 8):
+                upper = _blend(_colour(corners[0, column], shift), _colour(corners[1, column], shift), across)
+                lower = _blend(_colour(corners[2, column], shift), _colour(corners[3, column], shift), across)
+                word |= np.int32(np.rint(_blend(upper, lower, down))) << shift
+            sampled[row, column] = word
+    return sampled
+
+
+@numba.njit(cache=True, nogil=True)
+def _colour(word: np.uint32, shift: int) -> np.float32:
+    return np.float32(np.int32(word >> shift & 0xFF))
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _blend(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
+    return first + share * (second - first)

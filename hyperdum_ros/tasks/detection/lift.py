@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from hyperdum_ros.tasks.detection.cylindrical_images import CylindricalView
+from hyperdum_ros.tasks.detection.cylindrical_images import CylindricalView, locate_in_view
 from hyperdum_ros.tasks.detection.layout import DEPTH_BINS, DEPTH_CUES, Layout
 
 HEIGHT_M = 0.9  # at which cells are projected, above the road: the middle of a car or a person
@@ -24,9 +27,7 @@ def depth_bin(range_m: NDArray, view: CylindricalView) -> NDArray:
 
     Bins are even in log range, scaled so that an object of one height in pixels has one bin in every camera.
     """
-    apparent_m = range_m * (view.top - view.bottom) / REFERENCE_SLOPES
-    share = np.log(apparent_m / NEAR_M) / np.log(FAR_M / NEAR_M)
-    return np.clip(share * DEPTH_BINS, 0, DEPTH_BINS - 1).astype(int)
+    return _depth_bin(range_m, view.top - view.bottom)
 
 
 def foot_bin(foot: NDArray, index: NDArray, layout: Layout) -> NDArray:
@@ -35,17 +36,32 @@ def foot_bin(foot: NDArray, index: NDArray, layout: Layout) -> NDArray:
     `foot` is how far down the cylindrical image that is, from 0 to 1. Short drops get finer bins.
     """
     rows, columns = layout.feature_size
-    feature_down = (index // columns + 0.5) / rows
-    drop = foot - feature_down + FOOT_ABOVE
-    return np.minimum(np.sqrt(np.maximum(drop, 0)) * DEPTH_BINS, DEPTH_BINS - 1).astype(int)
+    return _foot_bin(foot, index // columns, rows)
 
 
 def feature_index(across: NDArray, down: NDArray, layout: Layout) -> NDArray:
     """Return the flat index of the camera feature nearest to each position, given as shares of the image's size."""
     rows, columns = layout.feature_size
-    row = np.clip(down * rows, 0, rows - 1).astype(int)
-    column = np.clip(across * columns, 0, columns - 1).astype(int)
-    return row * columns + column
+    return _step_of(down, rows) * columns + _step_of(across, columns)
+
+
+# The next three take arrays, or in a kernel single numbers.
+@register_jitable
+def _step_of(share: Any, steps: int) -> Any:
+    """Return in which of so many equal steps from 0 to 1 a share lies. Beyond the ends, the nearest counts."""
+    return np.int64(np.minimum(np.maximum(share * steps, 0.0), steps - 1.0))
+
+
+@register_jitable
+def _depth_bin(range_m: Any, slopes: float) -> Any:
+    apparent_m = range_m * slopes / REFERENCE_SLOPES
+    return _step_of(np.log(apparent_m / NEAR_M) / np.log(FAR_M / NEAR_M), DEPTH_BINS)
+
+
+@register_jitable
+def _foot_bin(foot: Any, row: Any, rows: int) -> Any:
+    drop = foot - (row + 0.5) / rows + FOOT_ABOVE
+    return _step_of(np.sqrt(np.maximum(drop, 0.0)), DEPTH_BINS)
 
 
 @dataclass(frozen=True)
@@ -69,45 +85,49 @@ class Lift:
         1, and 0 means that no camera sees the cell.
         """
         down = self.down - road_z * self.down_per_m
-        index_in_camera = feature_index(self.across, down, self.layout)
-        index_in_rig = self.first_feature + index_in_camera
-        first_bin = index_in_rig * (DEPTH_CUES * DEPTH_BINS) + 1
-        foot = down + HEIGHT_M * self.down_per_m
-
         table = np.zeros((1 + DEPTH_CUES, *self.shape), np.int32)
-        table[0].put(self.cells, index_in_rig + 1)
-        table[1].put(self.cells, first_bin + self.size_bin)
-        table[2].put(self.cells, first_bin + DEPTH_BINS + foot_bin(foot, index_in_camera, self.layout))
+        by_cell = (self.cells, self.first_feature, self.across, down, self.down_per_m, self.size_bin)
+        _fill_table(table.reshape(len(table), -1), *by_cell, self.layout.feature_size)
         return table
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _fill_table(
+    table: NDArray,
+    cells: NDArray,
+    first_feature: NDArray,
+    across: NDArray,
+    down: NDArray,
+    down_per_m: NDArray,
+    size_bin: NDArray,
+    feature_size: tuple[int, int],
+) -> None:
+    rows, columns = feature_size
+    for i in range(len(cells)):
+        row = _step_of(down[i], rows)
+        index_in_rig = first_feature[i] + row * columns + _step_of(across[i], columns)
+        first_bin = index_in_rig * (DEPTH_CUES * DEPTH_BINS) + 1
+        foot = down[i] + HEIGHT_M * down_per_m[i]
+        table[0, cells[i]] = index_in_rig + 1
+        table[1, cells[i]] = first_bin + size_bin[i]
+        table[2, cells[i]] = first_bin + DEPTH_BINS + _foot_bin(foot, row, rows)
 
 
 def plan_lift(centres: NDArray, views: Sequence[CylindricalView | None], layout: Layout) -> Lift:
     """Return the lift for cells with (rows, columns, 2) centres. The camera that sees a cell most centrally wins."""
-    points = np.c_[centres.reshape(-1, 2), np.full(centres.size // 2, HEIGHT_M)]
+    points = np.ascontiguousarray(centres, float).reshape(-1, 2)
     slots = np.full(len(points), -1)
     size_bins = np.zeros(len(points), int)
-    places = np.zeros((3, len(points)))  # across, down and down per metre
-    least_off_centre = np.full(len(points), 0.5)  # an image's edge, until a camera does better
+    places = np.zeros((3, len(points)))  # across, down and down per metre. At first, each is at an image's edge.
     for slot, view in enumerate(views):
-        if view is None:
-            continue
-        # With odometry a lift may be planned for every frame, so only the cells in the view's wedge are projected.
-        cells = _cells_in_wedge(points, view)
-        across, down, range_m = view.locate(points[cells])
-        off_centre = np.abs(across - 0.5)
-        wins = (off_centre < least_off_centre[cells]) & (down > 0) & (down < MAX_DOWN) & (range_m > MIN_RANGE_M)
-        won_cells = cells[wins]
-        least_off_centre[won_cells] = off_centre[wins]
-        slots[won_cells] = slot
-        size_bins[won_cells] = depth_bin(range_m[wins], view)
-        places[:, won_cells] = across[wins], down[wins], 1 / (range_m[wins] * (view.top - view.bottom))
+        if view is not None:
+            _claim_cells(points, np.array(view.position, float), view.edges, slot, slots, size_bins, places)
 
     seen = np.flatnonzero(slots >= 0)
     across, down, down_per_m = places.take(seen, axis=1)
     first_feature = slots[seen] * np.prod(layout.feature_size)
-    return Lift(
-        centres.shape[:2], layout, seen, points[seen, :2], first_feature, across, down, down_per_m, size_bins[seen]
-    )
+    seen_centres = points.take(seen, axis=0)
+    return Lift(centres.shape[:2], layout, seen, seen_centres, first_feature, across, down, down_per_m, size_bins[seen])
 
 
 def lift_table(centres: NDArray, views: Sequence[CylindricalView | None], layout: Layout) -> NDArray:
@@ -115,9 +135,32 @@ def lift_table(centres: NDArray, views: Sequence[CylindricalView | None], layout
     return plan_lift(centres, views, layout).table()
 
 
-def _cells_in_wedge(points: NDArray, view: CylindricalView) -> NDArray:
-    """Return the indices of the (N, 3) points whose azimuth lies between the view's edges."""
-    x = points[:, 0] - view.position[0]
-    y = points[:, 1] - view.position[1]
-    right, left = sorted((view.left, view.right))  # a mirrored view has them the other way round
-    return np.flatnonzero((y * np.cos(right) >= x * np.sin(right)) & (y * np.cos(left) <= x * np.sin(left)))
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _claim_cells(
+    points: NDArray,
+    position: NDArray,
+    edges: tuple[float, float, float, float],
+    slot: int,
+    slots: NDArray,
+    size_bins: NDArray,
+    places: NDArray,
+) -> None:
+    """Give the camera in `slot` those of the cells at (N, 2) points that it sees more centrally than any other has."""
+    left, right, top, bottom = edges
+    first_rad = min(left, right)  # a mirrored view has them the other way round
+    last_rad = max(left, right)
+    first_edge = (np.cos(first_rad), np.sin(first_rad))
+    last_edge = (np.cos(last_rad), np.sin(last_rad))
+    for i in range(len(points)):
+        x = points[i, 0] - position[0]
+        y = points[i, 1] - position[1]
+        # With odometry a lift may be planned for every frame, so only the cells in the view's wedge are projected.
+        if y * first_edge[0] < x * first_edge[1] or y * last_edge[0] > x * last_edge[1]:
+            continue
+        across, down, range_m = locate_in_view(x, y, HEIGHT_M - position[2], edges)
+        if abs(across - 0.5) < abs(places[0, i] - 0.5) and 0 < down < MAX_DOWN and range_m > MIN_RANGE_M:
+            slots[i] = slot
+            size_bins[i] = _depth_bin(range_m, top - bottom)
+            places[0, i] = across
+            places[1, i] = down
+            places[2, i] = 1 / (range_m * (top - bottom))
