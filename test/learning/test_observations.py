@@ -85,6 +85,13 @@ def test_lost_beams_are_taught_only_with_the_usual_returns_that_reveal_them(exam
         np.testing.assert_allclose(seen.corrupted[0], np.minimum(shortfall_by_sector / 2, 1), atol=1e-4)
 
 
+def test_a_lidar_that_has_lost_most_of_its_returns_is_never_taught_as_nominal(example):
+    earlier = simulated_lidars.LidarScan(example.points - example.origin.astype(np.float32), example.origin)
+    moment = observations.LidarMoment(earlier._replace(rays=earlier.rays[::5]), earlier, earlier_stride=1)
+    for seed in range(5):
+        assert not observations.observe_lidar(moment, None, np.random.default_rng(seed)).image[SHORTFALL].any()
+
+
 def corrupted_pixels(example, fault):
     return observations.observe_camera(example.cameras[0].pixels, fault, np.random.default_rng(0)).corrupted
 

@@ -73,7 +73,7 @@ def indoors(mount_height_m: float, rng: Generator) -> list[Obstacle]:
         top_m = ceiling_m if rng.random() < 0.2 else rng.uniform(0.4, 2.2)
         bottom_m = top_m - 0.1 if rng.random() < 0.2 else 0  # a table
         yaw = rng.integers(2) * math.pi / 2
-        depth_m = rng.choice([0, 0.1, 0.5])
+        depth_m = float(rng.choice([0, 0.1, 0.5]))
         obstacles.append(Obstacle(x_m, y_m, yaw, length_m, rng.uniform(0.2, 1), bottom_m, top_m, depth_m=depth_m))
     return obstacles
 

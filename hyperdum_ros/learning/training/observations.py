@@ -28,6 +28,7 @@ DUSK_SHARE = 0.15  # of images that are not at night
 LOW_SUN_SHARE = 0.08
 KNOWN_USUAL_SHARE = 0.85  # of scans, which come after the lidar's usual returns have been learned
 KNOWN_ORIGIN_SHARE = 0.75  # of lidars, whose mount is known
+MIN_NOMINAL_SHARE = 0.6  # of the usual returns, which a nominal scan has at least
 USUAL_STRIDE = 7  # the usual returns are only counts, so every seventh ray of a dense scan gives them well enough
 
 # The changes of a pixel, in grey levels, at which it begins to count as corrupted and at which it counts fully.
@@ -213,6 +214,9 @@ def observe_lidar(moment: LidarMoment, fault: Corruption | None, rng: Generator,
 
     points = moment.scan.points
     nominal, nominal_returns = make_range_image(points, origin, usual)
+    if usual is not None and nominal_returns.sum() < MIN_NOMINAL_SHARE * usual.sum():
+        usual = nominal_returns  # a lidar that has lost so much of its view must never be taught as nominal
+        nominal[SHORTFALL] = 0
     if fault is None:
         return Observation(nominal, np.zeros((1, SECTORS), np.float32))
 
