@@ -2,6 +2,9 @@
 
 The features are read twice and written once. No hypervector reaches memory, and the host never waits.
 
+The two kernels in the middle are small, so their time is that of waiting for memory. Each therefore loads first and
+stores last, and spreads its work over many warps.
+
 The kernels' sizes are compile-time constants: C channels, P patches, L prototypes and D dimensions, on maps of H x W
 cells in ROWS x COLUMNS tiles. A BLOCK size is a power of two, and masks leave out what it holds beyond the true size.
 """
@@ -19,6 +22,7 @@ KNOTS = tl.constexpr(spec.KNOTS)
 KNOT_RANGE = tl.constexpr(spec.KNOT_RANGE)
 SIMILARITY_FLOOR = tl.constexpr(spec.SIMILARITY_FLOOR)
 MIN_SURPRISE = tl.constexpr(spec.MIN_SURPRISE)
+MIN_WEIGHT = tl.constexpr(spec.MIN_WEIGHT)
 PATCH_POWER = tl.constexpr(spec.PATCH_POWER)
 OVERFLOW = tl.constexpr(torch_gate.OVERFLOW)
 UNCERTAINTY_COLUMN = tl.constexpr(spec.UNCERTAINTY)
@@ -29,10 +33,14 @@ SENSOR_ROW = tl.constexpr(spec.SENSOR_ROW)
 CHANNEL_ROW = tl.constexpr(spec.CHANNEL_ROW)
 PATCH_ROW = tl.constexpr(spec.PATCH_ROW)
 
+MAX_BLOCK_ELEMENTS = 4096  # of the features, which one program of `pool` or `scale` holds at a time
 SLICE_DIMENSIONS = tl.constexpr(64)  # of a hypervector, which one program of `project` computes
-PATCHES_PER_PROGRAM = tl.constexpr(16)  # of `project`
-CHANNELS_PER_DOT = tl.constexpr(32)  # in one step of `project`'s matrix product
-MAX_BLOCK_ELEMENTS = 4096
+PATCHES_PER_PROGRAM = tl.constexpr(4)  # of `project`
+MIN_CHANNELS_PER_DOT = 16  # the fewest that Triton's matrix product takes
+MAX_CHANNELS_PER_DOT = 256
+MAX_PARTIAL_DOTS = 8192  # which `weigh` sums at a time
+PROJECT_WARPS = 8
+WEIGH_WARPS = 16
 
 
 @triton.jit
@@ -72,39 +80,41 @@ def pool(
 @triton.jit
 def project(
     patches: tl.tensor, frequencies: tl.tensor, phases: tl.tensor, prototypes: tl.tensor, partial_dots: tl.tensor,
-    C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, D: tl.constexpr,
+    C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, D: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_L: tl.constexpr,
 ) -> None:  # fmt: skip
     """Compute one slice of some patches' hypervectors, and its dot products with the L prototypes and with itself.
 
-    `partial_dots` is (samples, slices, P, L + 1), and the grid is (samples, slices, groups of patches).
+    `partial_dots` is (samples, P, L + 1, slices), and the grid is (samples, slices, groups of patches).
     """
     sample = tl.program_id(0)
     slice_index = tl.program_id(1)
     patch = tl.program_id(2) * PATCHES_PER_PROGRAM + tl.arange(0, PATCHES_PER_PROGRAM)
+    context = tl.arange(0, BLOCK_L)[None, :, None]
     dimension = slice_index * SLICE_DIMENSIONS + tl.arange(0, SLICE_DIMENSIONS)
+    in_bounds = (patch[:, None] < P) & (dimension[None, :] < D)
+    phase = tl.load(phases + dimension, dimension < D, 0.0)
+    prototype_at = prototypes + (patch[:, None, None] * L + context) * D + dimension[None, None, :]
+    prototype = tl.load(prototype_at, in_bounds[:, None, :] & (context < L), 0.0)
 
     angles = tl.zeros((PATCHES_PER_PROGRAM, SLICE_DIMENSIONS), tl.float32)
     magnitude = tl.zeros((PATCHES_PER_PROGRAM,), tl.float32)
-    for first_channel in range(0, C, CHANNELS_PER_DOT):
-        channel = first_channel + tl.arange(0, CHANNELS_PER_DOT)
-        pooled_at = patches + (sample * C + channel[None, :]) * P + patch[:, None]
-        pooled = tl.load(pooled_at, (channel[None, :] < C) & (patch[:, None] < P), 0.0).to(tl.float32)
-        magnitude += tl.sum(tl.abs(pooled), 1)
+    for first_channel in range(0, C, BLOCK_C):
+        channel = first_channel + tl.arange(0, BLOCK_C)
         frequency_at = frequencies + channel[:, None] * D + dimension[None, :]
         frequency = tl.load(frequency_at, (channel[:, None] < C) & (dimension[None, :] < D), 0.0)
+        pooled_at = patches + (sample * C + channel[None, :]) * P + patch[:, None]
+        pooled = tl.load(pooled_at, (channel[None, :] < C) & (patch[:, None] < P), 0.0).to(tl.float32)
         angles = tl.dot(pooled, frequency, angles, input_precision="ieee")
+        magnitude += tl.sum(tl.abs(pooled), 1)
 
     is_finite = magnitude < OVERFLOW
-    in_bounds = (patch[:, None] < P) & (dimension[None, :] < D)
-    angles = tl.where(is_finite[:, None], angles, 0.0)
-    angles += tl.load(phases + dimension, dimension < D, 0.0)[None, :]
-    hypervectors = tl.where(in_bounds, tl.cos(angles), 0.0)
-
-    dots_at = partial_dots + ((sample * tl.num_programs(1) + slice_index) * P + patch) * (L + 1)
-    for context in range(L):
-        prototype = tl.load(prototypes + (patch[:, None] * L + context) * D + dimension[None, :], in_bounds, 0.0)
-        tl.store(dots_at + context, tl.where(is_finite, tl.sum(hypervectors * prototype, 1), 0.0), patch < P)
-    tl.store(dots_at + L, tl.sum(hypervectors * hypervectors, 1), patch < P)
+    angles = tl.where(is_finite[:, None], angles, 0.0) + phase[None, :]
+    hypervectors = tl.where(in_bounds, tl.cos(angles), 0.0)[:, None, :]
+    # The hypervector itself stands in for prototype L, which gives its squared length.
+    factors = tl.where(context == L, hypervectors, tl.where(is_finite[:, None, None], prototype, 0.0))
+    dots = tl.sum(hypervectors * factors, 2, keep_dims=True)
+    row = (sample * P + patch[:, None, None]) * (L + 1) + context
+    tl.store(partial_dots + row * tl.num_programs(1) + slice_index, dots, (patch[:, None, None] < P) & (context <= L))
 
 
 @triton.jit
@@ -113,12 +123,15 @@ def _surprise(similarity: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _uncertainty(surprise: tl.tensor, levels: tl.tensor, ROW: tl.constexpr) -> tl.tensor:
-    """Return sigmoid(steepness (log surprise - level)). Each row of `levels` holds a level and a steepness."""
-    row_at = levels + 2 * ROW
-    below_level = tl.load(row_at) - tl.log(surprise)
-    steepness = tl.load(row_at + 1)
-    return 1 / (1 + tl.exp(below_level * steepness))
+def _alarm_level(levels: tl.tensor, ROW: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Return the level and the steepness that one row of `levels` holds."""
+    return tl.load(levels + 2 * ROW), tl.load(levels + 2 * ROW + 1)
+
+
+@triton.jit
+def _uncertainty(surprise: tl.tensor, level: tl.tensor, steepness: tl.tensor) -> tl.tensor:
+    """Return sigmoid(steepness (log surprise - level))."""
+    return 1 / (1 + tl.exp((level - tl.log(surprise)) * steepness))
 
 
 @triton.jit
@@ -150,11 +163,10 @@ def _patch_similarities(
     """Return the (BLOCK_P, BLOCK_L) cosines, by summing the dot products that `project` left for each slice."""
     dots = tl.zeros((BLOCK_P, BLOCK_L), tl.float32)
     for first_slice in range(0, SLICES, BLOCK_SLICES):
-        slice_index = first_slice + tl.arange(0, BLOCK_SLICES)[:, None, None]
-        offsets = ((sample * SLICES + slice_index) * P + patch[None, :, None]) * (L + 1) + context[None, None, :]
-        dots_at = partial_dots + offsets
-        in_bounds = (slice_index < SLICES) & (patch[None, :, None] < P) & (context[None, None, :] <= L)
-        dots += tl.sum(tl.load(dots_at, in_bounds, 0.0), 0)
+        slice_index = first_slice + tl.arange(0, BLOCK_SLICES)[None, None, :]
+        row = (sample * P + patch[:, None, None]) * (L + 1) + context[None, :, None]
+        in_bounds = (patch[:, None, None] < P) & (context[None, :, None] <= L) & (slice_index < SLICES)
+        dots += tl.sum(tl.load(partial_dots + row * SLICES + slice_index, in_bounds, 0.0), 2)
     squared_length = tl.sum(tl.where(context[None, :] == L, dots, 0.0), 1)
     length = tl.sqrt(tl.maximum(squared_length, 1e-12))
     return tl.where(context[None, :] < L, dots, 0.0) / length[:, None]
@@ -163,13 +175,17 @@ def _patch_similarities(
 @triton.jit
 def weigh(
     tile_means: tl.tensor, partial_dots: tl.tensor, mean: tl.tensor, deviation: tl.tensor,
-    table: tl.tensor, levels: tl.tensor, gains: tl.tensor, weights: tl.tensor, readings: tl.tensor,
+    table: tl.tensor, levels: tl.tensor, gains: tl.tensor, limits: tl.tensor | None,
+    weights: tl.tensor, mean_weights: tl.tensor, readings: tl.tensor,
     C: tl.constexpr, P: tl.constexpr, L: tl.constexpr,
     SLICES: tl.constexpr, TILES: tl.constexpr, SAMPLES_PER_MAP: tl.constexpr,
     BLOCK_TILES: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_L: tl.constexpr,
     BLOCK_SLICES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Compute one sample's (C, P) weights and its reading, as `Gate.surprise` and `Gate.weigh` do."""
+    """Compute one sample's (C, P) weights and its reading, as `Gate.surprise` and `Gate.weigh` do.
+
+    `mean_weights` gets the mean of those weights, and the reading gets that or the sample's limit, whichever is lower.
+    """
     sample = tl.program_id(0)
     channel = tl.arange(0, BLOCK_C)
     patch = tl.arange(0, BLOCK_P)
@@ -177,48 +193,69 @@ def weigh(
     weight_offsets = (sample * C + channel[:, None]) * P + patch[None, :]
     has_weight = (channel[:, None] < C) & (patch[None, :] < P)
 
-    # Each channel's average, and its position in the similarity table.
+    channel_mean = tl.load(mean + channel, channel < C, 0.0)
+    channel_deviation = tl.load(deviation + channel, channel < C, 1.0)
+    sensor_gain = _gain(gains, channel, SENSOR_ROW, C)
+    channel_gain = _gain(gains, channel, CHANNEL_ROW, C)
+    patch_gain = _gain(gains, channel, PATCH_ROW, C)
+    sensor_level, sensor_steepness = _alarm_level(levels, SENSOR_ROW)
+    channel_level, channel_steepness = _alarm_level(levels, CHANNEL_ROW)
+    patch_level, patch_steepness = _alarm_level(levels, PATCH_ROW)
+    limit = 1.0
+    if limits is not None:
+        limit = tl.load(limits + sample)
     tile = tl.arange(0, BLOCK_TILES)[None, :]
     means_at = tile_means + (sample // SAMPLES_PER_MAP * C + channel[:, None]) * TILES + tile
-    average = tl.sum(tl.load(means_at, (channel[:, None] < C) & (tile < TILES), 0.0), 1) / TILES
-    reading = readings + sample * (FIRST_PATCH_COLUMN + P + C)
-    centred = average - tl.load(mean + channel, channel < C, 0.0)
-    standardised = centred / tl.load(deviation + channel, channel < C, 1.0)
-    position = (standardised + KNOT_RANGE) * ((KNOTS - 1) / (2 * KNOT_RANGE))
-    position_at = reading + FIRST_PATCH_COLUMN + P + channel
-    tl.store(position_at, tl.minimum(tl.where(position > 0, position, 0.0) / (KNOTS - 1), 1.0), channel < C)
+    means = tl.load(means_at, (channel[:, None] < C) & (tile < TILES), 0.0)
 
     # The surprise against each prototype, and then against the best one.
-    channels_by_prototype = _surprise(_channel_similarities(position, table, channel, context, C, L))
     patches_by_prototype = _surprise(
         _patch_similarities(partial_dots, sample, patch, context, P, L, SLICES, BLOCK_P, BLOCK_L, BLOCK_SLICES)
     )
+    standardised = (tl.sum(means, 1) / TILES - channel_mean) / channel_deviation
+    position = (standardised + KNOT_RANGE) * ((KNOTS - 1) / (2 * KNOT_RANGE))
+    channels_by_prototype = _surprise(_channel_similarities(position, table, channel, context, C, L))
     context_surprise = tl.sum(tl.where(channel[:, None] < C, channels_by_prototype, 0.0), 0)
     channel_surprise = tl.min(channels_by_prototype, 1)
     patch_surprise = tl.min(patches_by_prototype, 1)
     mean_power = tl.sum(tl.where(patch < P, tl.exp(tl.log(patch_surprise) * PATCH_POWER), 0.0)) / P
     sensor_surprise = tl.exp(tl.log(mean_power) / PATCH_POWER)
 
-    sensor_uncertainty = _uncertainty(sensor_surprise, levels, SENSOR_ROW)
-    channel_uncertainty = _uncertainty(channel_surprise, levels, CHANNEL_ROW)
-    patch_uncertainty = _uncertainty(patch_surprise, levels, PATCH_ROW)
+    sensor_uncertainty = _uncertainty(sensor_surprise, sensor_level, sensor_steepness)
+    channel_uncertainty = _uncertainty(channel_surprise, channel_level, channel_steepness)
+    patch_uncertainty = _uncertainty(patch_surprise, patch_level, patch_steepness)
 
-    channel_penalty = _gain(gains, channel, SENSOR_ROW, C) + _gain(gains, channel, CHANNEL_ROW, C) * channel_uncertainty
-    channel_penalty *= sensor_uncertainty * sensor_uncertainty
-    log_weight = -channel_penalty[:, None]
-    log_weight -= _gain(gains, channel, PATCH_ROW, C)[:, None] * (patch_uncertainty * patch_uncertainty)[None, :]
-    weight = tl.exp(log_weight)
+    channel_penalty = (sensor_gain + channel_gain * channel_uncertainty) * (sensor_uncertainty * sensor_uncertainty)
+    patch_penalty = patch_gain[:, None] * (patch_uncertainty * patch_uncertainty)[None, :]
+    weight = tl.exp(-channel_penalty[:, None] - patch_penalty)
+    mean_weight = tl.sum(tl.where(has_weight, weight, 0.0)) / (C * P)
     tl.store(weights + weight_offsets, weight, has_weight)
+    tl.store(mean_weights + sample, mean_weight)
 
+    reading = readings + sample * (FIRST_PATCH_COLUMN + P + C)
     tl.store(reading + UNCERTAINTY_COLUMN, sensor_uncertainty)
-    tl.store(reading + WEIGHT_COLUMN, tl.sum(tl.where(has_weight, weight, 0.0)) / (C * P))
+    tl.store(reading + WEIGHT_COLUMN, tl.where(mean_weight > limit, limit, mean_weight))
     tl.store(reading + CONTEXT_COLUMN, tl.argmin(tl.where(context < L, context_surprise, OVERFLOW), 0).to(tl.float32))
     tl.store(reading + FIRST_PATCH_COLUMN + patch, patch_uncertainty, patch < P)
+    unit_position = tl.minimum(tl.where(position > 0, position, 0.0) / (KNOTS - 1), 1.0)
+    tl.store(reading + FIRST_PATCH_COLUMN + P + channel, unit_position, channel < C)
+
+
+@triton.jit
+def _limit_factor(mean_weights: tl.tensor, limits: tl.tensor, SAMPLES_PER_MAP: tl.constexpr) -> tl.tensor:
+    """Return the factor by which the limits lower the lowest mean weight among a map's samples."""
+    lowest = 1.0
+    lowest_limited = 1.0
+    for sample in tl.static_range(SAMPLES_PER_MAP):
+        mean_weight = tl.maximum(tl.load(mean_weights + sample), MIN_WEIGHT)
+        lowest = tl.minimum(lowest, mean_weight)
+        lowest_limited = tl.minimum(lowest_limited, tl.minimum(mean_weight, tl.load(limits + sample)))
+    return tl.div_rn(lowest_limited, lowest)
 
 
 @triton.jit
 def scale(
-    maps: tl.tensor, weights: tl.tensor, regions: tl.tensor,
+    maps: tl.tensor, weights: tl.tensor, mean_weights: tl.tensor, limits: tl.tensor | None, regions: tl.tensor,
     C: tl.constexpr, P: tl.constexpr, SAMPLES_PER_MAP: tl.constexpr,
     H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
@@ -230,6 +267,8 @@ def scale(
     weight = tl.load(weight_at)
     for sample in tl.static_range(1, SAMPLES_PER_MAP):
         weight = tl.minimum(weight, tl.load(weight_at + sample * C * P))
+    if limits is not None:
+        weight *= _limit_factor(mean_weights + first_sample, limits + first_sample, SAMPLES_PER_MAP)
     for top in range(0, H // ROWS, BLOCK_H):
         for left in range(0, W // COLUMNS, BLOCK_W):
             offsets, in_tile = _block_of_tile(top, left, H, W, ROWS, COLUMNS, BLOCK_H, BLOCK_W)
@@ -243,8 +282,12 @@ def fused_gate(
     prototypes: Tensor,
     levels: Tensor,
     fault_features: Tensor | None = None,
+    limits: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return what `gate(...)` does, on the current stream and with no gradient. Contiguous features change in place."""
+    """Return what `gate(...)` does, on the current stream and with no gradient. Contiguous features change in place.
+
+    If `limits` are given, the features are scaled further, so that no sample's mean weight is above its limit.
+    """
     features = features.contiguous()
     maps, channels, height, width = features.shape
     rows, columns = gate.spec.tiles
@@ -261,12 +304,14 @@ def fused_gate(
     block_width = min(padded(width // columns), MAX_BLOCK_ELEMENTS)
     block_height = min(padded(height // rows), MAX_BLOCK_ELEMENTS // block_width)
     tiling = (height, width, rows, columns, block_height, block_width)
+    channels_per_dot = min(max(padded(channels), MIN_CHANNELS_PER_DOT), MAX_CHANNELS_PER_DOT)
     block_patches = padded(patches)
     block_contexts = padded(contexts + 1)  # one more, for a hypervector's dot product with itself
-    slices_that_fit = max(MAX_BLOCK_ELEMENTS // (block_patches * block_contexts), 1)
+    slices_that_fit = max(MAX_PARTIAL_DOTS // (block_patches * block_contexts), 1)
     block_slices = min(padded(slices), slices_that_fit)
 
     weights = features.new_empty((samples, channels * patches), dtype=torch.float32)
+    mean_weights = features.new_empty(samples, dtype=torch.float32)
     partial_dots = features.new_empty((samples, slices * patches * (contexts + 1)), dtype=torch.float32)
     readings = features.new_empty((samples, spec.PATCHES + patches + channels), dtype=torch.float32)
     tile_means = features.new_empty((maps * channels, tiles), dtype=torch.float32)
@@ -274,12 +319,15 @@ def fused_gate(
     pool[maps * channels, tiles](features, tile_means, *tiling)
     pooled = tile_means if fault_features is None else fault_features.contiguous()
     project[samples, slices, patch_groups](
-        pooled, gate.frequencies, gate.phases, prototypes, partial_dots, channels, patches, contexts, dimensions
-    )
-    weigh[(samples,)](
-        tile_means, partial_dots, gate.mean, gate.deviation, table, levels, gate.gains, weights, readings,
-        channels, patches, contexts, slices, tiles, samples_per_map,
-        padded(tiles), padded(channels), block_patches, block_contexts, block_slices,
+        pooled, gate.frequencies, gate.phases, prototypes, partial_dots, channels, patches, contexts, dimensions,
+        channels_per_dot, block_contexts, num_warps=PROJECT_WARPS, num_stages=1,
     )  # fmt: skip
-    scale[maps * channels, tiles](features, weights, gate.regions, channels, patches, samples_per_map, *tiling)
+    weigh[(samples,)](
+        tile_means, partial_dots, gate.mean, gate.deviation, table, levels, gate.gains, limits,
+        weights, mean_weights, readings, channels, patches, contexts, slices, tiles, samples_per_map,
+        padded(tiles), padded(channels), block_patches, block_contexts, block_slices, num_warps=WEIGH_WARPS,
+    )  # fmt: skip
+    scale[maps * channels, tiles](
+        features, weights, mean_weights, limits, gate.regions, channels, patches, samples_per_map, *tiling
+    )
     return features, readings

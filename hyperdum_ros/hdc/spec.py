@@ -7,8 +7,9 @@ each patch's averages to a hypervector. Both give a surprise, which is minus the
 Shapes in this package use N samples, C channels, P patches, L prototypes and D dimensions of a hypervector.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ KNOT_RANGE = 12.0  # standard deviations to each side; a value beyond them resem
 SIMILARITY_FLOOR = 0.02  # about the cross-talk of random hypervectors, so a lower similarity means nothing
 MIN_SURPRISE = 3e-4  # that of a perfect match, so that rounding errors stay small in its logarithm
 PATCH_POWER = 8  # of the power mean over patches: one bad patch counts nearly in full, and several count for more
+MIN_WEIGHT = 1e-6  # by which it is safe to divide
 RADIAL_TILES = 16  # along each side of a map whose patches are sectors
 
 # The columns of a gate's reading, which has one row for each sample.
@@ -76,6 +78,20 @@ class GateSpec:
 def places_of(reading: NDArray, channels: int) -> NDArray:
     """Return the (C,) knot positions of the channels' averages in one sample's reading."""
     return reading[-channels:] * (KNOTS - 1)
+
+
+def mean_weight_at(gains: Any, uncertainty: float) -> Any:
+    """Return the mean weight that `Gate.weigh` gives if the sensor, its channels and its patches have that uncertainty.
+
+    The (3, C) gains must not be negative. They may be NumPy's or PyTorch's.
+    """
+    penalties = gains[SENSOR_ROW] + gains[CHANNEL_ROW] * uncertainty + gains[PATCH_ROW]
+    return (math.e ** (-penalties * uncertainty**2)).mean()
+
+
+def limit_factors(mean_weights: Any, limits: Any) -> Any:
+    """Return the factors, of at most 1, that bring mean weights down to their limits. It suits NumPy and PyTorch."""
+    return limits / mean_weights.clip(min=limits)
 
 
 def sector_of(x: NDArray, y: NDArray, count: int) -> NDArray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.frame import Finding
-from hyperdum_ros.hdc.spec import CHANNEL_ROW, PATCH_ROW, SENSOR_ROW
+from hyperdum_ros.hdc.spec import mean_weight_at
 from hyperdum_ros.runtime.engine import NO_LIMITS, limits_name
 from hyperdum_ros.runtime.model import WEIGHTS, Model, read_arrays
 from hyperdum_ros.runtime.shapes import Shapes, check_shapes
@@ -27,13 +27,7 @@ class WeightLimits:
         limits = dict.fromkeys(self._gains, NO_LIMITS)
         for topic, gate, row in slots:
             if topic in findings and gate in limits:
-                weight = self._mean_weight(gate, findings[topic].uncertainty)
+                weight = mean_weight_at(self._gains[gate], findings[topic].uncertainty)
                 limits[gate] = limits[gate].copy()
                 limits[gate][row] = min(limits[gate][row], weight)  # several sensors may share a row
         return {limits_name(gate): rows for gate, rows in limits.items()}
-
-    def _mean_weight(self, gate: str, uncertainty: float) -> float:
-        """Return what `Gate.weigh` gives where the sensor, its channels and its patches all have that uncertainty."""
-        gains = self._gains[gate]
-        penalties = gains[SENSOR_ROW] + gains[CHANNEL_ROW] * uncertainty + gains[PATCH_ROW]
-        return float(np.exp(-penalties * uncertainty**2).mean())

@@ -1,7 +1,6 @@
 """Runs a model with PyTorch, on the CPU or on CUDA."""
 
 from collections.abc import Sequence
-from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 
@@ -13,7 +12,7 @@ from hyperdum_ros.errors import EngineError
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.runtime.card import Step
 from hyperdum_ros.runtime.device_engine import DeviceEngine
-from hyperdum_ros.runtime.engine import Runner
+from hyperdum_ros.runtime.engine import LimitingGate, Runner
 from hyperdum_ros.runtime.model import UNTUNED, WEIGHTS, Model
 
 
@@ -26,18 +25,31 @@ def load_modules(model: Model) -> nn.ModuleDict:
     return modules.eval().requires_grad_(False)
 
 
+class FusedGate(LimitingGate):
+    """Runs a gate as its Triton kernels."""
+
+    def __init__(self, gate: Gate, tables: Sequence[Tensor]) -> None:
+        self._gate = gate
+        self._tables = tables
+
+    def __call__(self, *inputs: Tensor, limits: Tensor | None = None) -> Sequence[Tensor]:
+        from hyperdum_ros.hdc.kernel import fused_gate
+
+        features, *fault_features = inputs
+        arguments = (features, *self._tables, *fault_features)
+        return fused_gate(self._gate, *arguments, limits=limits)
+
+
 def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device, fused: bool) -> Runner:
     """Return a runner of one gate: its Triton kernel if `fused`, and else its PyTorch module."""
     tables = [torch.tensor(array, device=device) for array in model.gate_inputs(step)]
-    forward = gate.to(device).forward
+    gate.to(device)
     if fused:
-        from hyperdum_ros.hdc.kernel import fused_gate
-
         assert isinstance(gate, Gate)
-        forward = partial(fused_gate, gate)
+        return FusedGate(gate, tables)
 
     def run(features: Tensor, *fault_features: Tensor) -> Sequence[Tensor]:
-        return forward(features, *tables, *fault_features)
+        return gate.forward(features, *tables, *fault_features)
 
     return run
 

@@ -9,7 +9,8 @@ pytest.importorskip("triton")
 from gate_cases import CASES, gate_case
 
 from hyperdum_ros.hdc.kernel import fused_gate
-from hyperdum_ros.hdc.spec import UNCERTAINTY
+from hyperdum_ros.hdc.spec import UNCERTAINTY, WEIGHT
+from hyperdum_ros.runtime.engine import limit_weights
 
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="there is no GPU")
@@ -34,6 +35,19 @@ def test_it_equals_the_gate_in_fp16(name):
     case = gate_case(name, with_fault_features=True)
     in_fp16 = case._replace(features=case.features.half(), fault_features=case.fault_features.half())
     assert_kernel_equals_gate(in_fp16, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("name", ["odd", "radial"], ids=["a map for each sample", "one map for all"])
+def test_it_limits_the_weights_as_the_host_does(name):
+    case = gate_case(name, with_fault_features=True)
+    weighted, reading = case.gate(*case.arguments)
+    limits = reading[:, WEIGHT] * torch.tensor([0.9, 1.1, 0.2])
+    expected_features, expected_reading = limit_weights(weighted, reading, limits)
+
+    arguments = (argument.to(DEVICE) for argument in case.arguments)
+    weighted, reading = fused_gate(case.gate.to(DEVICE), *arguments, limits=limits.to(DEVICE))
+    torch.testing.assert_close(weighted.cpu(), expected_features, atol=2e-4, rtol=0)
+    torch.testing.assert_close(reading.cpu(), expected_reading, atol=2e-4, rtol=0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -41,7 +41,7 @@ class Compiler:
     def __getitem__(self, grid):
         return self.compile
 
-    def compile(self, *arguments):
+    def compile(self, *arguments, **options):
         signature = {}
         constants = {}
         for name, value in zip(self.function.arg_names, arguments, strict=True):
@@ -51,7 +51,7 @@ class Compiler:
                 signature[name] = "constexpr"
                 constants[name] = value
         source = triton.compiler.ASTSource(self.function, signature, constants)
-        self.binaries.append(triton.compile(source, target=self.target).asm["cubin"])
+        self.binaries.append(triton.compile(source, target=self.target, options=options).asm["cubin"])
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,8 @@ def test_the_kernel_compiles(gpu, gate_name, model, monkeypatch):
     prototypes = torch.zeros(spec.patch_count, CONTEXTS, spec.patch_dimensions)
     levels = torch.zeros(3, 2)
     fault_features = None if gate_name == "paper" else torch.zeros(2, spec.channels, *spec.patches).half()
-    kernel.fused_gate(Gate(spec), features, table, prototypes, levels, fault_features)
+    limits = None if gate_name == "paper" else torch.ones(2)
+    kernel.fused_gate(Gate(spec), features, table, prototypes, levels, fault_features, limits)
 
     assert len(binaries) == len(KERNELS)
     assert all(binary.startswith(b"\x7fELF") for binary in binaries)

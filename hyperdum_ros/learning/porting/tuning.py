@@ -22,7 +22,7 @@ from hyperdum_ros.data.drives import find_drives
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Finding
 from hyperdum_ros.hdc.gate import Gate
-from hyperdum_ros.hdc.spec import CHANNEL_ROW, PATCH_ROW, SENSOR_ROW, WEIGHT
+from hyperdum_ros.hdc.spec import WEIGHT, limit_factors, mean_weight_at
 from hyperdum_ros.health.checks import SensorChecks
 from hyperdum_ros.learning.porting.distillation import TUNABLE_HEADS, distillation_loss
 from hyperdum_ros.learning.porting.gates import BundledGate
@@ -178,9 +178,7 @@ class TunedNetwork:
             return weighted, reading
         factors = torch.ones_like(reading[:, WEIGHT])
         for row, uncertainty in uncertainties.items():
-            penalties = gate.gains[SENSOR_ROW] + gate.gains[CHANNEL_ROW] * uncertainty + gate.gains[PATCH_ROW]
-            limit = torch.exp(-penalties * uncertainty**2).mean()
-            factors[row] = (limit / reading[row, WEIGHT]).clamp(max=1)
+            factors[row] = limit_factors(reading[row, WEIGHT], mean_weight_at(gate.gains, uncertainty))
         return weighted * factors[:, None, None, None], reading
 
     def _run_graph(self, on_onnx: Runner, on_torch: Runner, *inputs: Tensor) -> Sequence[Tensor]:
