@@ -13,7 +13,7 @@ from hyperdum_ros.health.checks import SensorChecks
 from hyperdum_ros.health.monitor import HealthMonitor
 from hyperdum_ros.health.weight_limits import WeightLimits
 from hyperdum_ros.runtime.background import Background
-from hyperdum_ros.runtime.engine import Inputs
+from hyperdum_ros.runtime.engine import Inputs, ReducingEngine
 from hyperdum_ros.runtime.engines import check_agreement, open_engine
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
@@ -32,6 +32,8 @@ from hyperdum_ros.tasks.registry import open_model
 from hyperdum_ros.tasks.task import Task, TaskConfig, output_of
 
 IN_THIS_THREAD = Background(threads=1)  # the node may pass an empty frame from any thread
+PLANNED_POINT_COUNTS = (1 << 16, 1 << 17, 1 << 18, 1 << 19)  # of all lidars together
+PLANNED_IMAGE_SIZE = (1280, 720)  # any size shares a plan, and this one also loads the kernel that shrinks images
 
 
 class Pipeline:
@@ -101,7 +103,7 @@ class Pipeline:
         survey = start(self._survey, frame, ground, findings) if self.config.output.has_boxes else None
         stopwatch.lap("scene")
 
-        outputs = {} if frame.is_empty else self.engine.run(self._inputs(self.task, flat, findings))
+        outputs = {} if frame.is_empty else self._run_network(self._inputs(self.task, flat, findings))
         stopwatch.lap("network")
         result = self._assess_sensors(frame, outputs, findings)
         stopwatch.lap("boxes")
@@ -140,13 +142,28 @@ class Pipeline:
         if has_optional_sensors and not isinstance(self.engine, OnnxEngine):  # the check at the start skips those
             reference = OnnxEngine(self.model, self.settings.cpu_threads)
             check_agreement(self.engine, reference, self._probe_inputs(frame))
-        outputs = self.engine.run(self._probe_inputs(frame))
+        ground = estimate_ground(frame)
+        flat = ground.flatten(frame)  # as a live frame is, whose lift table then follows the road
+        outputs = self._run_network(self._probe_inputs(flat))
+        if isinstance(self.engine, ReducingEngine):
+            self._plan_for_larger_scans(frame)
         if self.settings.detect:
-            self._probe_task.decode(frame, outputs, _result(frame, sensors={}))
+            self._probe_task.decode(flat, outputs, _result(frame, sensors={}))
         if self.config.output.has_boxes:
-            map_scene(frame, estimate_ground(frame), sensors={}, findings={})
+            map_scene(frame, ground, sensors={}, findings={})
         if self.output.has_boxes:
             warm_up_tracker()
+
+    def _plan_for_larger_scans(self, probe: Frame) -> None:
+        """Have the engine make its plans for the probe's rig, at every size of scan that the rig is likely to give."""
+        for points in PLANNED_POINT_COUNTS:
+            frame = probe_frame(len(probe.images), points, PLANNED_IMAGE_SIZE, len(probe.scans), len(probe.radars))
+            self._run_network(self._probe_inputs(frame))
+
+    def _run_network(self, inputs: Inputs) -> dict[str, NDArray]:
+        if isinstance(self.engine, ReducingEngine):
+            return self.engine.run_reduced(inputs, self.task.reductions())
+        return self.engine.run(inputs)
 
     def _assess_sensors(self, frame: Frame, outputs: Mapping[str, NDArray], findings: Mapping[str, Finding]) -> Result:
         """Return a result that holds each sensor's health, and no prediction yet."""

@@ -1,7 +1,7 @@
 """Plans: one frame's work on inputs of fixed shapes, which on a GPU is a single CUDA graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,11 +17,24 @@ class BufferSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @classmethod
+    def of(cls, part: NDArray | Tensor) -> Self:
+        """Return the spec of a buffer that fits the array or tensor exactly."""
+        if isinstance(part, Tensor):
+            return cls(tuple(part.shape), np.dtype(str(part.dtype).removeprefix("torch.")))
+        return cls(part.shape, part.dtype)
+
+
+class DeviceOutput(NamedTuple):
+    tensor: Tensor
+    used_rows: Tensor | None = None  # if only so many along its second dimension are to be downloaded
+
 
 class Buffer:
     """An input's tensor on the device, and the pinned memory through which it is uploaded. Spare rows hold NaN."""
 
     def __init__(self, spec: BufferSpec, device: torch.device) -> None:
+        self.spec = spec
         dtype = getattr(torch, spec.dtype.name)
         self._pinned = torch.empty(spec.shape, dtype=dtype, pin_memory=device.type == "cuda")
         self._host = self._pinned.numpy().reshape(-1)
@@ -29,8 +42,12 @@ class Buffer:
         self._constant: NDArray | None = None  # the latest upload, if it cannot change
         self._used_size = self._host.size  # all elements from here on are NaN
 
-    def upload(self, part: NDArray) -> None:
+    def upload(self, part: NDArray | Tensor) -> None:
         """Start copying an array to the device, unless it is a constant that is there already."""
+        if isinstance(part, Tensor):
+            self.tensor.copy_(part)
+            self._constant = None
+            return
         if part is self._constant:
             return
         np.copyto(self._host[: part.size].reshape(part.shape), part)
@@ -86,7 +103,7 @@ class Plan:
     def __init__(
         self,
         specs: Sequence[BufferSpec],
-        work: Callable[[list[Tensor]], dict[str, Tensor]],
+        work: Callable[[list[Tensor]], dict[str, DeviceOutput]],
         device: torch.device,
         is_capturable: bool = True,
     ) -> None:
@@ -95,23 +112,19 @@ class Plan:
         self._buffers = [Buffer(spec, device) for spec in specs]
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def run(self, parts: Sequence[NDArray]) -> dict[str, NDArray]:
+    def run(self, parts: Sequence[NDArray | Tensor]) -> dict[str, NDArray]:
         """Upload one array to each buffer, do the work, and return its outputs."""
         for buffer, part in zip(self._buffers, parts, strict=True):
             buffer.upload(part)
         if not self._captures:
-            return {name: tensor.cpu().numpy() for name, tensor in self._run_eagerly().items()}
+            return _download(self._run_eagerly())
 
         if self._graph is None:
             self._graph = self._capture()
         self._graph.replay()
-        results = {name: tensor.to("cpu", non_blocking=True) for name, tensor in self._graph_outputs.items()}
-        torch.cuda.current_stream().synchronize()
-        # The results are in pinned memory. If that were freed during a later capture, it would put an event into that
-        # graph, so the caller gets copies.
-        return {name: tensor.numpy().copy() for name, tensor in results.items()}
+        return _download(self._graph_outputs)
 
-    def _run_eagerly(self) -> dict[str, Tensor]:
+    def _run_eagerly(self) -> dict[str, DeviceOutput]:
         return self._work([buffer.tensor for buffer in self._buffers])
 
     def _capture(self) -> torch.cuda.CUDAGraph:
@@ -122,3 +135,16 @@ class Plan:
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
             self._graph_outputs = self._run_eagerly()
         return graph
+
+
+def _download(outputs: Mapping[str, DeviceOutput]) -> dict[str, NDArray]:
+    """Wait for the outputs, and return them as arrays.
+
+    They are not in pinned memory. If that were freed during a later capture, it would put an event into the graph.
+    """
+    arrays = {}
+    for name, (tensor, used_rows) in outputs.items():
+        if used_rows is not None:
+            tensor = tensor[:, : int(used_rows)]
+        arrays[name] = tensor.cpu().numpy()
+    return arrays

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.frame import Frame, GateOutput, Result, SensorHealth
 from hyperdum_ros.runtime.card import Card
-from hyperdum_ros.runtime.engine import Inputs
+from hyperdum_ros.runtime.engine import Inputs, Reduction
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.shapes import Shapes
 from hyperdum_ros.sensors.needs import SensorNeeds
@@ -144,6 +144,10 @@ class Task[Config: TaskConfig](ABC):
     @abstractmethod
     def inputs(self, frame: Frame) -> Inputs:
         """Return the network's inputs, by tensor name."""
+
+    def reductions(self) -> Mapping[str, Reduction]:
+        """Return, by an output's name, what shrinks it on a device. `decode` must take it both whole and reduced."""
+        return {}
 
     @abstractmethod
     def gate_slots(self, frame: Frame) -> Iterator[GateSlot]:

@@ -8,7 +8,7 @@ from support import CAMERA, LIDAR, assert_same_boxes, frames_of, with_radar
 
 from hyperdum_ros.errors import EngineError
 from hyperdum_ros.pipeline import Pipeline
-from hyperdum_ros.runtime import engines, tensorrt_build
+from hyperdum_ros.runtime import device_engine, engines, tensorrt_build
 from hyperdum_ros.runtime.engine import on_host, run_steps
 from hyperdum_ros.runtime.engines import check_agreement
 from hyperdum_ros.runtime.onnx_engine import OnnxGraph, open_session
@@ -27,6 +27,14 @@ class TestPyTorchEngine:
         no_camera = replace(second, images={CAMERA: None})
         for frame in (first, second, no_camera, first):
             assert_same_boxes(torch_pipeline.process(frame).detections, pipeline.process(frame).detections)
+
+    def test_after_the_warm_up_a_drive_needs_no_new_plan(self, torch_pipeline, records, monkeypatch):
+        torch_pipeline.warm_up({"lidar": 1, "camera": 1})
+        monkeypatch.setattr(device_engine, "Plan", lambda *_: pytest.fail("a plan was made for a live frame"))
+        first, *_ = frames_of(records)
+        dense = first.having({LIDAR: np.resize(first.scans[LIDAR], (300_000, 3))})
+        for frame in (first.without([CAMERA]), first, dense):
+            assert torch_pipeline.process(frame).detections is not None
 
     def test_it_agrees_with_onnx_runtime_on_two_radars(self, torch_pipeline, pipeline):
         inputs = pipeline.task.inputs(probe_frame(cameras=1, radars=2))

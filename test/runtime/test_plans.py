@@ -85,6 +85,7 @@ def test_a_sensor_that_fades_or_drops_out_needs_no_new_plan(pipeline):
     engine = DeviceEngine("stand-in", card, {step.name: partial(return_zeros, step) for step in card.steps}, CPU)
     frame = probe_frame(cameras=2, points=70_000)
     changes = [{}, {"/lidar_0": frame.points[:99].astype(float)}, {"/lidar_0": None}, {"/camera_1": None}]
+    engine.run(pipeline.task.inputs(probe_frame(cameras=1)))  # another rig, whose plan has room for fewer points
     for change in changes:
         engine.run(pipeline.task.inputs(frame.having(change)))
-    assert len(engine._plans) == 1
+    assert len(engine._plans) == 2

@@ -1,4 +1,4 @@
-"""The raster and the cylindrical images in PyTorch, for a GPU. Every shape is fixed, so a CUDA graph can hold them."""
+"""The network's inputs and the head's candidates in PyTorch, for a GPU. No shape depends on a tensor's values."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from hyperdum_ros.sensors.images import reduction
-from hyperdum_ros.tasks.detection.layout import Layout
+from hyperdum_ros.tasks.detection.layout import HEAT, Layout
+from hyperdum_ros.tasks.detection.peaks import MIN_HEAT_LOGIT
 from hyperdum_ros.tasks.detection.raster import (
     BEARING_AT_ORIGIN,
     BEARING_PER_M,
@@ -69,6 +70,22 @@ def _bearings(layout: Layout, device: torch.device) -> Tensor:
     centres = torch.stack(torch.meshgrid(steps, steps, indexing="ij")).flatten(1)
     range_m = centres.square().sum(0).sqrt()
     return centres * (BEARING_AT_ORIGIN / (range_m + 1e-3) + BEARING_PER_M)
+
+
+def candidate_cells(head: Tensor) -> tuple[Tensor, Tensor]:
+    """Reduce a (1, channels, H, W) map to (1, H * W, channels + 2) rows, and count those that are in use.
+
+    They come first, and are the host's `peaks.candidate_cells`. There is room for every cell, so none is ever lost.
+    """
+    channels = head[0].flatten(1)
+    is_candidate = ~(channels[HEAT] <= MIN_HEAT_LOGIT)  # written so that NaN is kept
+    counts = is_candidate.cumsum(0)
+    # The nth candidate is the first cell at which the count reaches n. Rows that are not in use get the last cell.
+    ranks = torch.arange(1, len(counts) + 1, device=head.device)
+    cells = torch.searchsorted(counts, ranks).clamp(max=len(counts) - 1)
+    indices = torch.stack([cells // head.shape[3], cells % head.shape[3]], 1)
+    rows = torch.cat([channels.T.index_select(0, cells), indices.to(head.dtype)], 1)
+    return rows[None], counts[-1]
 
 
 def make_cylindrical_images(images: Sequence[Tensor], grids: Sequence[Tensor], layout: Layout) -> Tensor:

@@ -29,20 +29,28 @@ _HEADING = HEADING.start
 
 
 def find_objects(head: NDArray, layout: Layout) -> NDArray:
-    """Return (objects, channels) rows of a (channels, H, W) map, by falling heat. OFFSET then holds the centre."""
-    heat = head[HEAT].ravel()
-    cells = np.flatnonzero(~(heat <= MIN_HEAT_LOGIT))  # written so that NaN is kept, and then refused
-    rows = head.reshape(len(head), -1).take(cells, 1).T.astype(float, order="C")
+    """Return the (objects, channels) rows of the head's output, by falling heat. OFFSET then holds the centre.
+
+    `head` is the (channels, H, W) map, or its `candidate_cells` if an engine has picked those on its device.
+    """
+    candidates = candidate_cells(head) if head.ndim == 3 else head
+    rows = candidates[:, :-2].astype(float, order="C")
     if not np.isfinite(rows).all():
         raise EngineError("The network's output is not finite.")
 
-    x_steps, y_steps = np.divmod(cells, head.shape[2])
-    rows[:, _OFFSET] += (x_steps + 0.5) * layout.head_cell_m - layout.range_m
-    rows[:, _OFFSET + 1] += (y_steps + 0.5) * layout.head_cell_m - layout.range_m
+    cell_indices = candidates[:, -2:].astype(float)
+    rows[:, OFFSET] += (cell_indices + 0.5) * layout.head_cell_m - layout.range_m
 
     by_heat = np.argsort(-rows[:, HEAT], kind="stable")
     rows = rows.take(by_heat[:MAX_CELLS], 0)
     return _merge_cells(rows, boxes_of(rows))
+
+
+def candidate_cells(head: NDArray) -> NDArray:
+    """Return a row for each cell of a (channels, H, W) map that may be an object: its channels, and its two indices."""
+    cells = np.flatnonzero(~(head[HEAT] <= MIN_HEAT_LOGIT))  # written so that NaN is kept, and then refused
+    channels = head.reshape(len(head), -1).take(cells, 1)
+    return np.vstack([channels, *np.divmod(cells, head.shape[2])]).T
 
 
 @numba.njit(cache=True, nogil=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.frame import ASSUMED_ORIGIN, NO_POINTS, UNKNOWN, Detection, Frame, GateOutput, Result, SensorHealth
 from hyperdum_ros.probability.classes import ClassLayer
+from hyperdum_ros.runtime.engine import Reduction
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.scene.ground import FlatFrame
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR, SENSOR_KINDS
@@ -73,6 +74,11 @@ class DetectionTask(Task["DetectorConfig"]):
             inputs[RADAR.feature_input] = Raster(frame.merged(RADAR.name), self.layout.coarse)
             inputs[RADAR.fault_input] = self._radar_range_images(measured)
         return inputs
+
+    def reductions(self) -> Mapping[str, Reduction]:
+        from hyperdum_ros.tasks.detection.on_device import candidate_cells  # a replay on the CPU has no PyTorch
+
+        return {"head": candidate_cells}
 
     def gate_slots(self, frame: Frame) -> Iterator[GateSlot]:
         for kind, sensors in frame.kinds.items():
