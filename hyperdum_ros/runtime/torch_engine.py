@@ -35,9 +35,9 @@ class FusedGate(LimitingGate):
     def __call__(self, *inputs: Tensor, limits: Tensor | None = None) -> Sequence[Tensor]:
         from hyperdum_ros.hdc.kernel import fused_gate
 
-        features, *fault_features = inputs
-        arguments = (features, *self._tables, *fault_features)
-        return fused_gate(self._gate, *arguments, limits=limits)
+        table, prototypes, levels = self._tables
+        fault_features = inputs[1] if len(inputs) > 1 else None
+        return fused_gate(self._gate, inputs[0], table, prototypes, levels, fault_features, limits)
 
 
 def gate_runner(model: Model, step: Step, gate: nn.Module, device: torch.device, fused: bool) -> Runner:
