@@ -13,7 +13,7 @@ from hyperdum_ros.health.checks import SensorChecks
 from hyperdum_ros.health.monitor import HealthMonitor
 from hyperdum_ros.health.weight_limits import WeightLimits
 from hyperdum_ros.runtime.background import Background
-from hyperdum_ros.runtime.engine import Inputs, ReducingEngine
+from hyperdum_ros.runtime.engine import Inputs, ReducingEngine, ragged_names
 from hyperdum_ros.runtime.engines import check_agreement, open_engine
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
@@ -144,8 +144,9 @@ class Pipeline:
             check_agreement(self.engine, reference, self._probe_inputs(frame))
         ground = estimate_ground(frame)
         flat = ground.flatten(frame)  # as a live frame is, whose lift table then follows the road
-        outputs = self._run_network(self._probe_inputs(flat))
-        if isinstance(self.engine, ReducingEngine):
+        inputs = self._probe_inputs(flat)
+        outputs = self._run_network(inputs)
+        if isinstance(self.engine, ReducingEngine) and ragged_names(inputs):
             self._plan_for_larger_scans(frame)
         if self.settings.detect:
             self._probe_task.decode(flat, outputs, _result(frame, sensors={}))

@@ -40,6 +40,7 @@ MIN_CHANNELS_PER_DOT = 16  # the fewest that Triton's matrix product takes
 MAX_CHANNELS_PER_DOT = 256
 MAX_PARTIAL_DOTS = 8192  # which `weigh` sums at a time
 PROJECT_WARPS = 8
+PROJECT_REGISTERS = 128  # for each thread; the assembler would take so few that the loads wait for one another
 WEIGH_WARPS = 16
 
 
@@ -320,7 +321,7 @@ def fused_gate(
     pooled = tile_means if fault_features is None else fault_features.contiguous()
     project[samples, slices, patch_groups](
         pooled, gate.frequencies, gate.phases, prototypes, partial_dots, channels, patches, contexts, dimensions,
-        channels_per_dot, block_contexts, num_warps=PROJECT_WARPS, num_stages=1,
+        channels_per_dot, block_contexts, num_warps=PROJECT_WARPS, num_stages=1, maxnreg=PROJECT_REGISTERS,
     )  # fmt: skip
     weigh[(samples,)](
         tile_means, partial_dots, gate.mean, gate.deviation, table, levels, gate.gains, limits,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hyperdum_ros.runtime.card import Card
-from hyperdum_ros.runtime.engine import DeferredInput, Inputs, Reduction, Runner, run_steps
+from hyperdum_ros.runtime.engine import DeferredInput, Inputs, Reduction, Runner, ragged_names, run_steps
 from hyperdum_ros.runtime.plans import Buffer, BufferSpec, DeviceOutput, Plan, StreamScheduler
 
 MAX_PLANS = 16  # a rig needs a new one only for each size of scan, in powers of two
@@ -51,7 +51,7 @@ class DeviceEngine:
     def run_reduced(self, inputs: Inputs, reductions: Mapping[str, Reduction]) -> dict[str, NDArray]:
         with torch.no_grad(), torch.cuda.stream(self._main_stream):
             parts = {name: self._part(name, source) for name, source in inputs.items()}
-            key = self._choose_plan(parts, _ragged_names(inputs), reductions)
+            key = self._choose_plan(parts, ragged_names(inputs), reductions)
             plan = self._plans.pop(key, None)
             if plan is None:
                 work = partial(_run_on_device, self._card, self._runners, self._step_streams, inputs, reductions)
@@ -95,10 +95,6 @@ class DeviceEngine:
             self._part_buffers[key] = Buffer(spec, self._device)
         self._part_buffers[key].upload(part)
         return self._part_buffers[key].tensor
-
-
-def _ragged_names(inputs: Inputs) -> list[str]:
-    return [name for name, source in inputs.items() if not isinstance(source, np.ndarray) and source.ragged]
 
 
 def _holds(key: PlanKey, wanted: PlanKey, ragged: Collection[str]) -> bool:

@@ -74,6 +74,11 @@ def on_host(inputs: Inputs) -> dict[str, NDArray]:
     return {name: source if isinstance(source, np.ndarray) else source.on_host() for name, source in inputs.items()}
 
 
+def ragged_names(inputs: Inputs) -> list[str]:
+    """Return the names of the inputs that are made from any number of points."""
+    return [name for name, source in inputs.items() if not isinstance(source, np.ndarray) and source.ragged]
+
+
 def limits_name(gate: str) -> str:
     """Return the name of the optional input, shaped like `NO_LIMITS`, that limits the mean weight of a gate's rows."""
     return f"{gate}.limits"
