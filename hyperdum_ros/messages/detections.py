@@ -9,10 +9,9 @@ import numpy as np
 
 from hyperdum_ros.frame import Detection, Track
 from hyperdum_ros.messages.basics import pose
+from hyperdum_ros.messages.cdr import LENGTH, PREFIX_BYTES, pack_string, padding_before_float, padding_before_length
 from hyperdum_ros.messages.typestore import DETECTIONS, Packed, make, serialised
 
-PREFIX_BYTES = 4  # CDR aligns each number to its own size, counted from the end of this prefix
-LENGTH = struct.Struct("<I")  # of a list or a string
 SCORE = struct.Struct("<d")
 POSE = struct.Struct("<7d")
 SIZE = struct.Struct("<3d")
@@ -33,20 +32,20 @@ def detection_array(head: Any, detections: Sequence[Detection]) -> Packed:
     It is written straight as CDR: making some 3,000 objects for a frame's boxes would take five times as long.
     """
     data = bytearray(serialised(head))
-    data += bytes(-len(data) % 4)
+    data += padding_before_length(len(data))
     header = bytes(data[PREFIX_BYTES:])  # with its padding, since each detection repeats both
     data += LENGTH.pack(len(detections))
     for index, detection in enumerate(detections):
         box_pose = POSE.pack(*detection.center, *detection.quaternion)
         pose_and_covariance = box_pose + _pack_covariance(detection)
-        data += bytes(-len(data) % 4) + header
+        data += padding_before_length(len(data)) + header
 
         data += LENGTH.pack(len(detection.scores))
         for name, score in detection.scores.items():
             data += _pack_class_name(name, len(data) % 8) + SCORE.pack(score) + pose_and_covariance
 
-        data += _padding_before_float(len(data)) + box_pose + SIZE.pack(*detection.size)
-        data += _pack_string(str(detection.id if isinstance(detection, Track) else index))
+        data += padding_before_float(len(data)) + box_pose + SIZE.pack(*detection.size)
+        data += pack_string(str(detection.id if isinstance(detection, Track) else index))
     return Packed(DETECTIONS, bytes(data))
 
 
@@ -55,19 +54,8 @@ def _pack_covariance(detection: Detection) -> bytes:
     return COVARIANCE.pack(xx, xy, xy, yy)
 
 
-def _padding_before_float(offset: int) -> bytes:
-    """Return the zeros that align a float64 which would begin at that byte of the message."""
-    return bytes((PREFIX_BYTES - offset) % 8)
-
-
-@lru_cache(maxsize=4096)
-def _pack_string(text: str) -> bytes:
-    terminated = text.encode() + b"\0"
-    return LENGTH.pack(len(terminated)) + terminated
-
-
 @lru_cache(maxsize=4096)
 def _pack_class_name(name: str, offset: int) -> bytes:
     """Return a string that begins at that byte of the message, modulo 8, padded for the score that follows it."""
-    packed = _pack_string(name)
-    return packed + _padding_before_float(offset + len(packed))
+    packed = pack_string(name)
+    return packed + padding_before_float(offset + len(packed))

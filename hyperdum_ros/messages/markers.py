@@ -4,17 +4,17 @@ import math
 import struct
 import textwrap
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperdum_ros.frame import INSIDE_90, Detection, Result, SensorHealth, Track
-from hyperdum_ros.messages.basics import pose, xyz
+from hyperdum_ros.frame import INSIDE_90, NO_POINTS, Detection, Result, SensorHealth, Track
+from hyperdum_ros.messages.cdr import LENGTH, PREFIX_BYTES, pack_string, padding_before_float, padding_before_length
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.messages.palette import CLASS_RGB, OTHER_RGB, STATE_RGB, shown
-from hyperdum_ros.messages.typestore import Packed, make, serialised
+from hyperdum_ros.messages.typestore import Packed, serialised
+from hyperdum_ros.rotations import yaw_quaternion
 from hyperdum_ros.scene_types import Obstacle
 
 # The values of Marker.type and Marker.action.
@@ -23,7 +23,18 @@ CUBE = 1
 CYLINDER = 3
 LINE_LIST = 5
 TEXT = 9
+ADD = 0
 DELETE_ALL = 3
+
+# Runs of a Marker's fields, in CDR.
+ID_TYPE_AND_ACTION = struct.Struct("<3i")
+POSE_TO_POINT_COUNT = struct.Struct("<7d3d4fiI?3xI")  # pose, scale, color, lifetime, frame_locked, number of points
+EMPTY_STRING = pack_string("") + bytes(3)  # with the padding after it
+EMPTY_LIST = LENGTH.pack(0)
+ZERO_STAMP = bytes(8)
+NO_TEXTURE = ZERO_STAMP + EMPTY_STRING + EMPTY_STRING + EMPTY_LIST  # a CompressedImage
+BEFORE_TEXT = EMPTY_LIST + EMPTY_STRING + NO_TEXTURE + EMPTY_LIST  # colors, texture_resource, texture, uv_coordinates
+AFTER_TEXT = EMPTY_STRING + EMPTY_STRING + EMPTY_LIST + bytes(1)  # mesh_resource, mesh_file, and a flag for the mesh
 
 LIFETIME_S = 1  # so that the last boxes do not outlive the node
 WHITE_RGB = (255, 255, 255)
@@ -33,7 +44,6 @@ MIN_VARIANCE_M2 = 1e-6
 ARROW_WIDTH_M = 0.25
 OUTLINE_RGB = (251, 191, 120)
 OUTLINE_WIDTH_M = 0.08
-STAND_IN_POINT = (1e300, 2e300, 3e300)
 MIN_ARROW_SPEED_M_S = 0.5  # a slower track gets no arrow
 
 # Each sensor's uncertainty is shown as a gauge, up in the air and clear of the densest returns.
@@ -53,20 +63,24 @@ class MarkerShape(NamedTuple):
 
     namespace: str
     type: int
-    pose: Any
+    pose: tuple[float, ...]  # the position, and then the quaternion
     scale_m: tuple[float, float, float]
     rgb: tuple[int, int, int]
     alpha: float = 1.0
     text: str = ""
-    points: tuple[Any, ...] = ()
+    points: NDArray = NO_POINTS  # (N, 3)
+    action: int = ADD
 
 
-def marker_array(head: Any, result: Result) -> Any:
-    """Return a MarkerArray of the detections, the tracks, each sensor's gauge and the obstacles' outlines.
+CLEAR_ALL = MarkerShape("", ARROW, (0,) * 7, (0, 0, 0), (0, 0, 0), alpha=0, action=DELETE_ALL)
+
+
+def marker_array(head: Any, result: Result) -> Packed:
+    """Return a serialised MarkerArray of the detections, the tracks, each sensor's gauge and the obstacles' outlines.
 
     It starts by clearing the last one. RViz applies a whole array before it draws, so nothing flickers.
     """
-    shapes: list[MarkerShape] = []
+    shapes = [CLEAR_ALL]
     for detection in shown(result.detections):
         shapes.extend(_detection_shapes(detection))
     for track in shown(result.tracks):
@@ -76,16 +90,10 @@ def marker_array(head: Any, result: Result) -> Any:
         shapes.extend(_gauge_shapes(row, names[topic], health))
     obstacles = result.scene.obstacles if result.scene else []
     if obstacles:
-        stand_in = (xyz("Point", STAND_IN_POINT),)
+        ends = _outline_segments(obstacles).reshape(-1, 3)
         line_scale_m = (OUTLINE_WIDTH_M, 0, 0)
-        shapes.append(MarkerShape("obstacles", LINE_LIST, pose((0, 0, 0)), line_scale_m, OUTLINE_RGB, points=stand_in))
-
-    lifetime = make("builtin_interfaces/Duration", sec=LIFETIME_S)
-    markers = [make("visualization_msgs/Marker", header=head, action=DELETE_ALL)]
-    for marker_id, shape in enumerate(shapes, start=1):
-        markers.append(_marker(head, marker_id, shape, lifetime))
-    message = make("visualization_msgs/MarkerArray", markers=markers)
-    return _with_points(message, _outline_segments(obstacles)) if obstacles else message
+        shapes.append(MarkerShape("obstacles", LINE_LIST, _pose((0, 0, 0)), line_scale_m, OUTLINE_RGB, points=ends))
+    return Packed("visualization_msgs/msg/MarkerArray", _pack_markers(head, shapes))
 
 
 def _outline_segments(obstacles: Sequence[Obstacle]) -> NDArray:
@@ -98,44 +106,39 @@ def _outline_segments(obstacles: Sequence[Obstacle]) -> NDArray:
     return np.stack([corners, corners[following]], axis=1)
 
 
-def _with_points(message: Any, points: NDArray) -> Packed:
-    """Serialise a message, with (..., 3) points in place of its list that holds only `STAND_IN_POINT`.
+def _pack_markers(head: Any, shapes: Sequence[MarkerShape]) -> bytes:
+    """Write a MarkerArray straight as CDR. Making an object for each of its parts would take several times as long."""
+    header = serialised(head)
+    data = bytearray(header[:PREFIX_BYTES] + LENGTH.pack(len(shapes)))
+    header = header[PREFIX_BYTES:] + padding_before_length(len(header))
+    for marker_id, shape in enumerate(shapes):
+        data += padding_before_length(len(data)) + header + pack_string(shape.namespace)
+        data += padding_before_length(len(data)) + ID_TYPE_AND_ACTION.pack(marker_id, shape.type, shape.action)
 
-    Making an object for each of thousands of points would take longer than all the rest of the message.
-    """
-    before, _, after = serialised(message).rpartition(struct.pack("<3d", *STAND_IN_POINT))
-    before, _, padding = before.rpartition(struct.pack("<I", 1))  # the list's length
-    length = struct.pack("<I", points.size // 3)
-    return Packed(message.__msgtype__, before + length + padding + points.astype("<f8").tobytes() + after)
+        red, green, blue = shape.rgb
+        colour = (red / 255, green / 255, blue / 255, shape.alpha)
+        lifetime = (LIFETIME_S if shape.action == ADD else 0, 0)
+        data += padding_before_float(len(data))
+        data += POSE_TO_POINT_COUNT.pack(*shape.pose, *shape.scale_m, *colour, *lifetime, False, len(shape.points))
+        if len(shape.points):
+            data += padding_before_float(len(data))
+            data += np.ascontiguousarray(shape.points, "<f8").data
 
-
-def _marker(head: Any, marker_id: int, shape: MarkerShape, lifetime: Any) -> Any:
-    return make(
-        "visualization_msgs/Marker",
-        header=head,
-        ns=shape.namespace,
-        id=marker_id,
-        type=shape.type,
-        pose=shape.pose,
-        scale=xyz("Vector3", shape.scale_m),
-        color=_colour(shape.rgb, shape.alpha),
-        lifetime=lifetime,
-        text=shape.text,
-        points=list(shape.points),
-    )
+        data += BEFORE_TEXT + pack_string(shape.text)
+        data += padding_before_length(len(data)) + AFTER_TEXT
+    return bytes(data)
 
 
-@cache
-def _colour(rgb: tuple[int, int, int], alpha: float) -> Any:
-    red, green, blue = rgb
-    return make("std_msgs/ColorRGBA", r=red / 255, g=green / 255, b=blue / 255, a=alpha)
+def _pose(position: Sequence[float], yaw: float = 0.0, orientation: Sequence[float] | None = None) -> tuple[float, ...]:
+    """Return the numbers of a pose that is rotated by `yaw`, or by the quaternion `orientation` if that is given."""
+    return *position, *(orientation or yaw_quaternion(yaw))
 
 
 def _detection_shapes(detection: Detection) -> Iterator[MarkerShape]:
     """Yield a detection's box, the label above it, and its centre's 90% ellipse on top of it."""
     name, score = detection.best
     rgb = CLASS_RGB.get(name, OTHER_RGB)
-    box_pose = pose(detection.center, detection.yaw, detection.orientation)
+    box_pose = _pose(detection.center, detection.yaw, detection.orientation)
     yield MarkerShape("boxes", CUBE, box_pose, detection.size, rgb, alpha=0.5)
 
     x, y, z = detection.center
@@ -143,14 +146,14 @@ def _detection_shapes(detection: Detection) -> Iterator[MarkerShape]:
     yield _text_shape("labels", (x, y, top + TEXT_HEIGHT_M), rgb, f"{name}:{score:.2f}")
 
     major_m, minor_m, yaw = _ellipse(detection.covariance)
-    yield MarkerShape("ellipses", CYLINDER, pose((x, y, top), yaw), (major_m, minor_m, THIN_M), WHITE_RGB, alpha=0.8)
+    yield MarkerShape("ellipses", CYLINDER, _pose((x, y, top), yaw), (major_m, minor_m, THIN_M), WHITE_RGB, alpha=0.8)
 
 
 def _track_shapes(track: Track) -> Iterator[MarkerShape]:
     """Yield a track's faint box, its id, and an arrow to where it will be in a second."""
     name, _ = track.best
     rgb = CLASS_RGB.get(name, OTHER_RGB)
-    yield MarkerShape("tracks", CUBE, pose(track.center, track.yaw, track.orientation), track.size, rgb, alpha=0.2)
+    yield MarkerShape("tracks", CUBE, _pose(track.center, track.yaw, track.orientation), track.size, rgb, alpha=0.2)
 
     x, y, z = track.center
     top = z + track.size[2] / 2
@@ -159,7 +162,7 @@ def _track_shapes(track: Track) -> Iterator[MarkerShape]:
     along_x, along_y = track.velocity
     speed_m_s = math.hypot(along_x, along_y)
     if speed_m_s >= MIN_ARROW_SPEED_M_S:
-        arrow_pose = pose((x, y, top), math.atan2(along_y, along_x))
+        arrow_pose = _pose((x, y, top), math.atan2(along_y, along_x))
         yield MarkerShape("tracks", ARROW, arrow_pose, (speed_m_s, ARROW_WIDTH_M, ARROW_WIDTH_M), WHITE_RGB)
 
 
@@ -167,22 +170,22 @@ def _gauge_shapes(row: int, name: str, health: SensorHealth) -> Iterator[MarkerS
     """Yield a gauge's background, the bar that fills it as uncertainty rises, its caption and any cause."""
     x, y, z = FIRST_GAUGE_M
     x -= GAUGE_SPACING_M * row
-    yield MarkerShape("gauges", CUBE, pose((x, y, z)), (GAUGE_WIDTH_M, GAUGE_LENGTH_M, THIN_M), OTHER_RGB, alpha=0.4)
+    yield MarkerShape("gauges", CUBE, _pose((x, y, z)), (GAUGE_WIDTH_M, GAUGE_LENGTH_M, THIN_M), OTHER_RGB, alpha=0.4)
 
     rgb = STATE_RGB[health.state]
     bar_m = max(health.uncertainty * GAUGE_LENGTH_M, THIN_M)
     bar_centre = (x, y + (GAUGE_LENGTH_M - bar_m) / 2, z + THIN_M)
-    yield MarkerShape("gauges", CUBE, pose(bar_centre), (GAUGE_WIDTH_M, bar_m, 2 * THIN_M), rgb)
+    yield MarkerShape("gauges", CUBE, _pose(bar_centre), (GAUGE_WIDTH_M, bar_m, 2 * THIN_M), rgb)
 
     caption_position = (x + 0.7, y, z + 0.4)
     yield _text_shape("gauges", caption_position, rgb, f"{name}:{health.fault or health.state}")
     if health.cause:
         text = textwrap.fill(health.cause, CAUSE_LINE_CHARACTERS)
-        yield MarkerShape("causes", TEXT, pose((x, y - CAUSE_OFFSET_M, z)), CAUSE_SCALE_M, rgb, text=text)
+        yield MarkerShape("causes", TEXT, _pose((x, y - CAUSE_OFFSET_M, z)), CAUSE_SCALE_M, rgb, text=text)
 
 
 def _text_shape(namespace: str, position: tuple[float, ...], rgb: tuple[int, int, int], text: str) -> MarkerShape:
-    return MarkerShape(namespace, TEXT, pose(position), (0, 0, TEXT_HEIGHT_M), rgb, text=text)
+    return MarkerShape(namespace, TEXT, _pose(position), (0, 0, TEXT_HEIGHT_M), rgb, text=text)
 
 
 def _ellipse(covariance: tuple[float, float, float]) -> tuple[float, float, float]:

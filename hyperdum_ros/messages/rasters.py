@@ -74,7 +74,7 @@ def point_cloud(head: Any, points: NDArray) -> Any:
         fields=fields,
         point_step=FLOAT32_BYTES * len(fields),
         row_step=FLOAT32_BYTES * points.size,
-        data=np.frombuffer(points.astype("<f4").tobytes(), np.uint8),
+        data=np.ascontiguousarray(points, "<f4").ravel().view(np.uint8),
         is_dense=True,
     )
 

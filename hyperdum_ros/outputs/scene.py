@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,11 @@ def scene_topics(head: Any, scene: Scene) -> Iterator[Topic]:
 def scene_record(scene: Scene) -> dict[str, Any]:
     """Return a scene's keys of a line of frames.jsonl. All corners are rounded at once, which is far faster."""
     outlines = [obstacle.outline for obstacle in scene.obstacles]
-    corners = iter(np.concatenate([np.zeros((0, 2)), *outlines]).round(DIGITS).tolist())
+    corners = np.concatenate([np.zeros((0, 2)), *outlines]).round(DIGITS).tolist()
+    heights_m = np.round([obstacle.height for obstacle in scene.obstacles], DIGITS).tolist()
+    spans = pairwise(accumulate(map(len, outlines), initial=0))
     obstacles = [
-        {"outline": list(islice(corners, len(obstacle.outline))), "height": round(obstacle.height, DIGITS)}
-        for obstacle in scene.obstacles
+        {"outline": corners[start:end], "height": height_m}
+        for (start, end), height_m in zip(spans, heights_m, strict=True)
     ]
     return {"obstacles": obstacles, "visibility_m": scene.visibility_m.astype(float).round(DIGITS).tolist()}
