@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from hyperdum_ros.hdc import cpu_passes
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.prototypes import SUM_FIELDS, Profile, PrototypeName
 from hyperdum_ros.hdc.spec import GateSpec
@@ -38,6 +39,7 @@ class Tap(nn.Module):
         self.gate: Gate | None = None
         self.samples: dict[str, NDArray] = {}  # (N, P, C) nominal patch averages, by context
         self.faults: NDArray | None = None  # (F, P, C) faulty patch averages
+        self._scale_on_cpu = cpu_passes.Scaler()
 
     def maps(self, features: Tensor) -> Tensor:
         """Return a (batch, channels, height, width) view of the features. Tokens and vectors have a height of 1."""
@@ -64,13 +66,16 @@ class Tap(nn.Module):
         """Return the weighted features, in their own type and layout, and the gate's reading."""
         assert self.gate is not None
         maps = self.maps(features)
-        pooled = self.pool(maps.detach())
         rows, columns = patch_grid(self.patches, height=maps.shape[2])
+        is_streamed = cpu_passes.can_stream(maps, rows, columns)
+        pooled = cpu_passes.pool(maps, rows, columns) if is_streamed else self.pool(maps.detach())
         with torch.autocast(maps.device.type, enabled=False):
             surprise = self.gate.surprise(pooled.mean(2), pooled, self.table, self.prototypes)
             weights, reading = self.gate.weigh(surprise, self.levels)
 
         weights = weights.to(maps.dtype).reshape(-1, self.gate.spec.channels, rows, columns)
+        if is_streamed:
+            return self._shaped_like(features, self._scale_on_cpu(maps, weights)), reading
         weights = weights.index_select(3, patch_of_cells(columns, maps.shape[3], maps.device))
         weights = weights.index_select(2, patch_of_cells(rows, maps.shape[2], maps.device))
         return self._shaped_like(features, maps * weights), reading.detach()

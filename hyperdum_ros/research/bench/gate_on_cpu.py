@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from hyperdum_ros.hdc.spec import GateSpec
+from hyperdum_ros.hdc.tap import Tap
 from hyperdum_ros.research.bench.paper_gate import PAPER_CHANNELS, Case, PlainGate, TorchHdGate
 from hyperdum_ros.research.bench.timing import Contender, Row, speedup_row, time_interleaved
 from hyperdum_ros.runtime.onnx_engine import OnnxGate, open_session
@@ -24,12 +25,15 @@ def gate_rows(threads: int, rounds: int) -> Iterator[Row]:
         return [(case.features.sum(), case.features.mul_(1.0000001)) for case in cases]
 
     peers = {"plain PyTorch": _peer_gates(PlainGate, cases), "torch-hd": _peer_gates(TorchHdGate, cases)}
-    times = time_interleaved({"ours": _our_gates(cases, threads), "floor": read_and_scale, **peers}, rounds)
+    ours = {"ours": _our_gates(cases, threads), "attached": _attached_gates(cases)}
+    times = time_interleaved({**ours, "floor": read_and_scale, **peers}, rounds)
     what = "The gate at the paper's shapes"
     for peer in peers:
         yield speedup_row(what, times["ours"], peer, times[peer])
-    ratio = times["ours"].median_ms / times["floor"].median_ms
-    yield Row(what, times["ours"], f"one read and one in-place scale: {times['floor']}", f"{ratio:.2f}x its time")
+    floor = f"one read and one in-place scale: {times['floor']}"
+    for name, title in (("ours", what), ("attached", "The same through `attach`, which scales a copy")):
+        ratio = times[name].median_ms / times["floor"].median_ms
+        yield Row(title, times[name], floor, f"{ratio:.2f}x its time")
 
 
 def dimension_rows(threads: int, rounds: int) -> Iterator[Row]:
@@ -55,6 +59,17 @@ def _our_gates(cases: Sequence[Case], threads: int) -> Contender:
         graph = gate_graph(case.gate, case.features, [torch.from_numpy(array) for array in case.profile])
         gates.append(OnnxGate(open_session(graph, threads), case.profile))
     return lambda: [gate(case.features.numpy()) for gate, case in zip(gates, cases, strict=True)]
+
+
+def _attached_gates(cases: Sequence[Case]) -> Contender:
+    """Return a call that runs our gate once for each case, as `attach` does in a PyTorch model."""
+    taps = []
+    for case in cases:
+        tap = Tap(case.gate.spec.patches, case.gate.spec.patch_dimensions, "channels_first")
+        tap.gate = case.gate
+        tap.table, tap.prototypes, tap.levels = map(torch.from_numpy, case.profile)
+        taps.append(tap)
+    return torch.no_grad()(lambda: [tap(case.features) for tap, case in zip(taps, cases, strict=True)])
 
 
 def _peer_gates(gate_type: type[PlainGate], cases: Sequence[Case]) -> Contender:
