@@ -15,11 +15,12 @@ from hyperdum_ros.health.weight_limits import WeightLimits
 from hyperdum_ros.runtime.background import Background
 from hyperdum_ros.runtime.engine import Inputs, ReducingEngine, ragged_names
 from hyperdum_ros.runtime.engines import check_agreement, open_engine
+from hyperdum_ros.runtime.first_start import first_start
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.runtime.tensorrt_plugins import load_libraries
 from hyperdum_ros.scene.ground import Ground, estimate_ground
-from hyperdum_ros.scene.mapping import Survey, complete_scene, map_scene, survey_scans
+from hyperdum_ros.scene.mapping import Survey, complete_scene, map_scene, survey_scans, warm_up_scene
 from hyperdum_ros.scene.own_body import OwnBody
 from hyperdum_ros.scene.tracker import Tracker, warm_up_tracker
 from hyperdum_ros.sensors.frame_builder import FrameBuilder
@@ -59,6 +60,8 @@ class Pipeline:
         self.model = model if settings.detect else replace(model, card=model.card.monitoring())
         self.config = model.card.config
         self.settings = self.config.adapt_settings(settings)
+        scene_warm_ups = [warm_up_tracker, warm_up_scene] if self.config.output.has_boxes else []
+        first_start().share(scene_warm_ups, settings.cpu_threads)
         self._rig_file = read_rig_file(settings.rig)
         self.output = output_of(self.config, settings)
         # A task remembers its sensors, so synthetic frames go through one of their own.

@@ -1,6 +1,7 @@
 """Runs a model with ONNX Runtime, on the CPU."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -73,7 +74,9 @@ class OnnxEngine:
     def __init__(self, model: Model, threads: int = 2) -> None:
         self.card = model.card
         self._folder = model.folder
-        self.runners = {step.name: _open_runner(model, step, threads) for step in model.card.steps}
+        with ThreadPoolExecutor(max(threads, 1), "open") as pool:  # ONNX Runtime releases the GIL while it optimises
+            opening = {step.name: pool.submit(_open_runner, model, step, threads) for step in model.card.steps}
+        self.runners = {name: job.result() for name, job in opening.items()}
 
     def run(self, inputs: Inputs) -> dict[str, NDArray]:
         arrays = on_host(inputs)

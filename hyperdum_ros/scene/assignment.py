@@ -46,7 +46,10 @@ def _cheapest_columns(costs: NDArray) -> NDArray:
                 if through_row < distances[column]:
                     distances[column] = through_row
                     reached_from[column] = row
-                if nearest < 0 or distances[column] < distances[nearest] or (distances[column] == distances[nearest] and row_of_column[column] < 0):
+                if nearest >= 0 and distances[column] > distances[nearest]:
+                    continue
+                is_free = row_of_column[column] < 0  # of equally near columns, a free one ends the search soonest
+                if nearest < 0 or distances[column] < distances[nearest] or is_free:
                     nearest = column
             is_settled[nearest] = True
             distance = distances[nearest]

@@ -13,12 +13,13 @@ from hyperdum_ros.frame import NO_POINTS, Finding, Frame, SensorHealth, move_poi
 from hyperdum_ros.rotations import rigid
 from hyperdum_ros.scene.beams import Beams, trace_beams
 from hyperdum_ros.scene.free_space import SEEN_FREE, SOLID, mark_free_space
-from hyperdum_ros.scene.ground import Ground, packed
+from hyperdum_ros.scene.ground import Ground, estimate_ground, packed
 from hyperdum_ros.scene.obstacles import CELL_M, REACH_M, SIDE, Occupancy, find_occupancy
 from hyperdum_ros.scene.outlines import outline_obstacles
 from hyperdum_ros.scene.own_body import OwnBody
 from hyperdum_ros.scene.visibility import measure_visibility
 from hyperdum_ros.scene_types import FREE, OCCUPIED, UNSEEN, Grid, Obstacle, Scene, Sight
+from hyperdum_ros.sensors.probe import probe_frame
 
 # With no height given, the vehicle is taken to need the larger of these.
 MIN_CLEARANCE_M = 2.5
@@ -116,6 +117,12 @@ def complete_scene(survey: Survey, sensors: Mapping[str, SensorHealth]) -> Scene
         visibility_m=measure_visibility(space, ground_from_frame),
         sights=tuple(sights),
     )
+
+
+def warm_up_scene() -> None:
+    """Load the compiled kernels, so that the first frames do not wait for them."""
+    frame = probe_frame(cameras=0)
+    map_scene(frame, estimate_ground(frame), sensors={}, findings={})
 
 
 def _reports_precipitation(reports: Mapping[str, Finding | SensorHealth], lidars: Iterable[str]) -> bool:
