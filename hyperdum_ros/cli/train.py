@@ -80,6 +80,28 @@ def train(
         float | None,
         typer.Option(min=1e-12, max=1, help="Smoothing of those layers. Chosen on held-out frames if not given."),
     ] = None,
+    objects: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH", help="An object database or a labelled drive, whose objects are pasted in. May be repeated."
+        ),
+    ] = None,
+    masks: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="Images with class masks, which teach the camera. May be repeated."),
+    ] = None,
+    mask_class: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE=CLASS", help="The class that a value in those masks stands for. May be repeated."),
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="BAG", help="A drive of nominal sensors with no labels, for the gates. May be repeated."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, help="Processes that draw the batches. If not given, all other cores beside a GPU."),
+    ] = None,
     labels: run_flags.Labels = None,
     licence: Annotated[
         str, typer.Option(help="The terms that the data puts on the weights, for the card.")
@@ -90,7 +112,13 @@ def train(
     from hyperdum_ros.data.datasets.deliver import Deliver
     from hyperdum_ros.data.drives import find_drives
     from hyperdum_ros.learning.training import train as library
-    from hyperdum_ros.learning.training.recipe import SIMULATED_FRAMES, Recipe, class_names, starting_point
+    from hyperdum_ros.learning.training.recipe import (
+        SIMULATED_FRAMES,
+        Recipe,
+        class_names,
+        mask_classes,
+        starting_point,
+    )
 
     about = {"licence": licence}
     if any(map(Deliver.drives, bags)):
@@ -106,7 +134,8 @@ def train(
         raise InputError("A fine-tuned model has its parent's camera layers, so --no-imagenet cannot go with --from.")
 
     drives = [drive.resolve() for drive in find_drives(bags)]
-    contexts = run_flags.parse_contexts(context, drives)
+    unlabelled_drives = [drive.resolve() for drive in find_drives(unlabelled or [])]
+    contexts = run_flags.parse_contexts(context, [*drives, *unlabelled_drives])
     defaults, parent_folder = starting_point(preset, parent)
     default_steps, default_fault_feature_steps, default_weighting_steps = defaults.steps
     layout = replace(defaults.layout, classes=class_names(classes)) if classes else defaults.layout
@@ -131,6 +160,11 @@ def train(
         parent=parent_folder,
         imagenet=imagenet,
         mixed_precision=mixed_precision,
+        objects=tuple(path.resolve() for path in objects or ()),
+        masks=tuple(path.resolve() for path in masks or ()),
+        mask_classes=mask_classes(mask_class or []),
+        unlabelled=tuple(unlabelled_drives),
+        workers=workers,
     )
     about["command"] = _command_line(recipe, preset, classes or [])
     model = library.train(recipe, out, about)
@@ -170,6 +204,11 @@ def _command_line(recipe: "Recipe", preset: str | None, classes: list[str]) -> s
     words += sensors.as_flags()
     if not recipe.imagenet:
         words.append("--no-imagenet")
+    if recipe.mixed_precision is not None:
+        words.append("--mixed-precision" if recipe.mixed_precision else "--no-mixed-precision")
+    for flag, paths in (("objects", recipe.objects), ("masks", recipe.masks), ("unlabelled", recipe.unlabelled)):
+        words += [f"--{flag}={path.name}" for path in paths]
+    words += [f"--mask-class={value}={name}" for value, name in recipe.mask_classes]
     words += [f"--class={name}" for name in classes]
     words += [f"--context={name}={pattern}" for name, pattern in recipe.contexts]
     return shlex.join(words)

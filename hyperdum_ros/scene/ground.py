@@ -40,6 +40,10 @@ class Ground:
         """Return (N, 3) points whose z is a height above the road, in the ground frame."""
         return flat_points + np.outer(self.height_at(flat_points), [0, 0, 1])
 
+    def lowered(self, points: NDArray) -> NDArray:
+        """Return (N, 3) points of the ground frame, with their height above the road as their z."""
+        return _flattened(packed(points), self.surface_m)
+
     def flatten(self, frame: Frame) -> "FlatFrame":
         """Return the frame in which this ground was found, with heights above the road as its clouds' z."""
         radars = {topic: _flattened(packed(targets), self.surface_m) for topic, targets in _present(frame.radars)}

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from hyperdum_ros.frame import move_points
 from hyperdum_ros.learning.training.examples import CameraImage, RadarCloud
 from hyperdum_ros.rotations import turn
 from hyperdum_ros.tasks.detection.boxes import corners
@@ -14,7 +15,8 @@ from hyperdum_ros.tasks.detection.cylindrical_images import CylindricalView
 
 LIDAR_HEIGHT_M = 1.75
 BEAM_WIDTH = 0.008  # as a slope
-MAX_CROP_SHARE = 0.14  # at each edge of an image
+MAX_CROP_SHARE = 0.18  # at each edge of an image
+BAD_ODOMETRY_SHARE = 0.08
 MAX_MISALIGNMENT_RAD = 0.05  # about three degrees
 
 
@@ -28,9 +30,9 @@ def random_transform(rng: Generator) -> tuple[NDArray, NDArray]:
     """Return a 3 x 3 matrix that mirrors, rotates, scales and tilts a scene, and a (3,) shift in height."""
     matrix = random_yaw_and_mirror(rng)
     matrix *= rng.uniform(0.93, 1.07)
-    matrix[2, :2] = rng.normal(0, 0.008, 2)  # a sloping road
+    matrix[2, :2] = rng.normal(0, 0.003, 2)  # what flattening leaves of a sloping road
     matrix[2, 2] *= rng.uniform(0.94, 1.06)
-    shift_m = np.array([0, 0, rng.normal(0, 0.17)])
+    shift_m = np.array([0, 0, rng.normal(0, 0.07)])
     return matrix, shift_m
 
 
@@ -73,6 +75,27 @@ def _add_second_lidar(points: NDArray, rng: Generator) -> NDArray:
     misalignment_m = rng.normal(0, [0.06, 0.06, 0.12])
     second = points + misalignment_m + rng.normal(0, 0.03, points.shape)
     return np.concatenate([points, second.astype(np.float32)])
+
+
+def vary_history(history: NDArray, kept_share: float, rng: Generator) -> tuple[NDArray, bool]:
+    """Return the (N, 3) earlier scans, thinned by about that share, and whether the odometry has placed them well."""
+    history = drop_points(history, (0.4 * kept_share, 1.4 * kept_share), rng)
+    is_aligned = rng.random() > BAD_ODOMETRY_SHARE
+    error = 1 if is_aligned else 25
+    matrix = np.eye(4)
+    matrix[:3, :3] = turn(rng.normal(0, 0.002 * error))
+    matrix[:2, 3] = rng.normal(0, 0.05 * error, 2)
+    return move_points(history, matrix), is_aligned
+
+
+def add_roof(points: NDArray, centre: NDArray, rng: Generator) -> NDArray:
+    """Add returns from a roof or from branches over a random rectangle about the (2,) centre."""
+    half_size_m = rng.uniform(1, [12, 5])
+    count = int(np.prod(half_size_m) * rng.uniform(3, 30))
+    in_plane = rng.uniform(-1, 1, (count, 2)) * half_size_m
+    heights_m = rng.uniform(2.3, 4) + np.abs(rng.normal(0, rng.choice([0.05, 0.5]), count))
+    roof = np.c_[in_plane, heights_m] @ turn(rng.uniform(0, np.pi)) + [*(centre + rng.normal(0, 3, 2)), 0]
+    return np.concatenate([points, roof], dtype=np.float32)
 
 
 def vary_radar(radar: RadarCloud, rng: Generator) -> NDArray:

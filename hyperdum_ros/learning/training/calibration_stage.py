@@ -12,9 +12,15 @@ from torch import Tensor
 from hyperdum_ros.frame import NO_POINTS
 from hyperdum_ros.hdc.spec import sector_map
 from hyperdum_ros.learning.training import process_group
-from hyperdum_ros.learning.training.calibration_trials import CalibrationTrial, calibration_trials, sequence_trials
+from hyperdum_ros.learning.training.calibration_trials import (
+    CalibrationTrial,
+    calibration_trials,
+    pasted_trials,
+    sequence_trials,
+)
 from hyperdum_ros.learning.training.examples import Example, RadarCloud, evenly_spaced
-from hyperdum_ros.learning.training.recipe import Recipe
+from hyperdum_ros.learning.training.retention import MIN_LABELS
+from hyperdum_ros.learning.training.stages import TrainingRun
 from hyperdum_ros.learning.training.track_calibration import DetectedFrame, fit_track_scores
 from hyperdum_ros.learning.training.weighting_stage import GatedDetector
 from hyperdum_ros.probability.calibration import fit_logistic
@@ -25,18 +31,19 @@ from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.cylindrical_images import blank_cylindrical_image
 from hyperdum_ros.tasks.detection.inputs import Raster
-from hyperdum_ros.tasks.detection.layout import CLASSES, Layout
+from hyperdum_ros.tasks.detection.layout import CLASSES, HISTORY, Layout
 from hyperdum_ros.tasks.detection.matching import OTHER, groups_of, match, squared_errors
-from hyperdum_ros.tasks.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
+from hyperdum_ros.tasks.detection.peaks import MAX_SIDE_M, boxes_of, covariances_of, find_objects, is_own_body
 from hyperdum_ros.tasks.detection.places import camera_at, sector_at
 from hyperdum_ros.tasks.detection.range_images import SECTORS, make_range_image, radar_range_image
 from hyperdum_ros.tasks.detection.scoring import FEATURES, Scorer, evidence_of, fit_widening
-from hyperdum_ros.tasks.detection.task import make_detections, rig_table
+from hyperdum_ros.tasks.detection.task import make_detections, rig_lift
 
 MAX_FRAMES = 400  # of the training frames, and as many of the held-out ones
 EDGE_M = 1.2  # the rim of the map, where objects are cut off
 NO_MATCH = -1
 UNCALIBRATED_OBJECTNESS = np.eye(FEATURES)[1]  # the weights that take the heat as it is
+LENGTH_MARGINS = (0.5, 1.4)  # on the lengths between which nearly all labels of a class lie
 PRIOR_STRENGTH = 5.0  # it is high because each object is seen in several trials
 
 
@@ -78,27 +85,28 @@ class MatchedBoxes:
         return type(self)(**{field.name: getattr(self, field.name)[is_kept] for field in fields(self)})
 
 
-def calibrate(
-    network: GatedDetector,
-    training: Sequence[Example],
-    held_out: Sequence[Example],
-    recipe: Recipe,
-    parent: Scorer | None,
-    kept: Mapping[int, int],
-) -> Scorer:
-    """Fit the scores. The `kept` classes, each with its index in the parent, take their calibration from the parent."""
+def calibrate(network: GatedDetector, run: TrainingRun, parent: Scorer | None) -> Scorer:
+    """Fit the scores. The run's kept classes take their calibration from the `parent`."""
+    recipe = run.recipe
+    held_out = run.held_out
+    kept = run.kept_classes
     network.eval()
-    real = [example for example in training if not example.is_simulated]
+    real = [example for example in run.training if not example.is_simulated]
     training_trials = [CalibrationTrial(example) for example in evenly_spaced(real, MAX_FRAMES)]
+    training_trials += pasted_trials(real, run.objects, recipe.layout)
     held_out_trials = calibration_trials(evenly_spaced(held_out, MAX_FRAMES))
     training_boxes = _detect_and_match(network, training_trials, recipe.layout, "class layers")
     held_out_boxes = _detect_and_match(network, held_out_trials, recipe.layout, "calibration")
 
+    # Pasted objects teach the class layers the rare classes. They would distort how often a box is real.
+    pasted = pasted_trials(held_out, run.held_out_objects, recipe.layout)
+    pasted_boxes = [_detect_and_match(network, pasted, recipe.layout, "pasted objects")] if pasted else []
+    logits, labels = MatchedBoxes.concatenate([held_out_boxes, *pasted_boxes]).labelled_logits
+
     densities = LogitDensities.fit(*training_boxes.labelled_logits, recipe.bins)
     if parent and parent.layers:
         densities = densities.with_classes_of(parent.layers.densities, kept)
-    layers = ClassLayers.calibrate(densities, held_out_boxes.labelled_logits, recipe.smoothing)
-    logits, labels = held_out_boxes.labelled_logits
+    layers = ClassLayers.calibrate(densities, (logits, labels), recipe.smoothing)
     best_layer = min(get_args(Layer), key=lambda layer: brier_score(layers.probabilities(logits, layer), labels))
 
     # Too few objects of a kept class are labelled to tell which of its boxes are false.
@@ -108,13 +116,25 @@ def calibrate(
     prior_widening = parent.widening if parent else None
     objectness = fit_logistic(boxes.evidence, boxes.is_matched, prior_objectness, PRIOR_STRENGTH)
     widening = fit_widening(boxes.evidence, boxes.squared_error, PRIOR_STRENGTH, prior_widening)
-    scorer = Scorer(best_layer, layers, objectness, widening)
+    scorer = Scorer(best_layer, layers, objectness, widening, class_lengths_m=_class_lengths_m(run))
 
     # Where classes are kept, their unlabelled objects would count as false tracks, so the parent's calibration stays.
     sequences = [] if kept else sequence_trials(held_out, MAX_FRAMES)
     detected = (_detect_sequence(network, trials, recipe.layout, scorer) for trials in sequences)
     prior_track_scores = coefficients_of(parent.calibration() if parent else {})
     return replace(scorer, track_scores=fit_track_scores(detected, recipe.layout, prior_track_scores))
+
+
+def _class_lengths_m(run: TrainingRun) -> NDArray:
+    """Return the (K, 2) least and greatest length that a box of each class may have. A rare class may have any."""
+    limits_m = []
+    for index, name in enumerate(run.recipe.layout.classes):
+        sizes_m = [size for example in run.training for size in example.boxes[example.classes == index, 3:6]]
+        sizes_m += [cutout.size for cutout in run.objects if cutout.label == name]
+        lengths_m = [max(size[:2]) for size in sizes_m]
+        has_enough = len(lengths_m) >= MIN_LABELS
+        limits_m.append(np.quantile(lengths_m, [0.01, 0.99]) * LENGTH_MARGINS if has_enough else [0, MAX_SIDE_M])
+    return np.array(limits_m, float)
 
 
 def whole_batch(
@@ -125,9 +145,10 @@ def whole_batch(
     `usual` holds the lidar's usual returns by sector, if they are known.
     """
     radar = example.radar or RadarCloud(NO_POINTS, example.origin)
-    lidar_image, lidar_returns = make_range_image(example.points, example.origin, usual)
+    lidar_image, lidar_returns = make_range_image(example.measured_points, example.origin, usual)
     radar_image, radar_returns = radar_range_image(radar.targets, radar.origin)
     images = [camera.pixels for camera in example.cameras] or [blank_cylindrical_image(layout)]
+    lift = rig_lift(tuple(camera.view for camera in example.cameras), layout)
     arrays = {
         LIDAR.feature_input: Raster(example.points, layout).on_host(),
         RADAR.feature_input: Raster(radar.targets, layout.coarse).on_host(),
@@ -135,7 +156,8 @@ def whole_batch(
         RADAR.fault_input: radar_image[None],
         "sectors": sector_map(layout.coarse.cells, SECTORS)[None],
         CAMERA.feature_input: np.stack(images),
-        "table": rig_table(tuple(camera.view for camera in example.cameras), layout),
+        "table": lift.table(example.ground.height_at(lift.centres))[None],
+        HISTORY: Raster(example.history if len(example.points) else NO_POINTS, layout.coarse).on_host(),
     }
     batch = {name: torch.tensor(array) for name, array in arrays.items()}
     return batch, {LIDAR.name: lidar_returns, RADAR.name: radar_returns}
@@ -152,7 +174,7 @@ def _detect(network: GatedDetector, trial: CalibrationTrial, layout: Layout) -> 
     boxes = boxes[is_scored]
 
     patches = _patch_uncertainties(network, readings)
-    uncertainties = _uncertainties_at(boxes[:, :3], trial.example, patches, returns)
+    uncertainties = _uncertainties_at(trial.example.ground.raised(boxes[:, :3]), trial.example, patches, returns)
     return FoundBoxes(rows, boxes, evidence_of(rows, layout.classes, uncertainties), patches[LIDAR.name][0])
 
 

@@ -1,7 +1,6 @@
 """The first stage: train the detector alone, with no gates and no faults."""
 
 from huggingface_hub import hf_hub_download
-from numpy.random import Generator
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -13,7 +12,7 @@ from hyperdum_ros.tasks.detection.networks.detector import Detector
 
 def load_imagenet(detector: Detector) -> None:
     """Give the camera encoder its pretrained layers, from the Hugging Face Hub."""
-    for part in (detector.camera_encoder.stem, detector.camera_encoder.backbone):
+    for part in detector.camera_encoder.pretrained_parts():
         path = hf_hub_download(part.SOURCE, "model.safetensors")
         part.adopt(load_file(path))
 
@@ -34,13 +33,12 @@ def train_detector(
         depth_logits = lift.depth_logits(camera_features)
         return camera_loss(depth_logits.float(), away_logits.float(), class_logits.float(), targets)
 
-    def losses(rng: Generator) -> dict[str, Tensor]:
-        batch = crops.batch(rng, device)
+    def losses(batch: dict[str, Tensor]) -> dict[str, Tensor]:
         features = detector.encode(batch)
         camera_term = auxiliary_loss(features["camera"], batch["camera_targets"])
-        output = detector.fuse(features, batch["table"]).float()
+        output = detector.fuse(features, batch).float()
         return detection_losses(output, batch) | {"camera": camera_term}
 
     detector.eval()
     trained = nn.ModuleList([*detector.encoders(train_camera), *detector.after_gates(), auxiliary_classifier])
-    stage.run(trained.train(), losses)
+    stage.run(trained.train(), losses, draw=crops.batch)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -22,10 +22,12 @@ from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import NO_POINTS, Frame, Labels
 from hyperdum_ros.learning.training import process_group
 from hyperdum_ros.outputs.topics import NODE_NAME
+from hyperdum_ros.scene.ground import Ground, estimate_ground
 from hyperdum_ros.sensors.needs import SensorNeeds
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.boxes import containing_box
 from hyperdum_ros.tasks.detection.cylindrical_images import CylindricalView, make_cylindrical_image, view_at_stamp
+from hyperdum_ros.tasks.detection.history import ScanHistory
 from hyperdum_ros.tasks.detection.layout import Layout
 
 SIMULATED = "simulated"  # the source and the context of simulated frames
@@ -35,6 +37,8 @@ SIMULATED_BEAMS = (16, 32, 48, 64, 96)
 HELD_OUT_SHARE = 0.12
 KEPT_RANGE_FACTOR = 1.3  # points are kept this far beyond the map, since a crop may reach over its edge
 BOX_MARGIN_M = 0.1
+MAX_UNLABELLED_FRAMES = 200  # of one drive
+NO_LABELS = Labels((), np.zeros((0, 7)))
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +57,7 @@ class RadarCloud(NamedTuple):
 
 @dataclass(frozen=True)
 class Example:
-    """One labelled frame, in the level frame on the road."""
+    """One frame with its labels, flattened as the network sees it. Its cameras and origins are where they really are."""
 
     source: str  # its bag's path, or SIMULATED
     points: NDArray  # (N, 3) of all lidars
@@ -62,6 +66,8 @@ class Example:
     classes: NDArray  # (M,) indices, or OTHER
     box_of_point: NDArray  # (N,) the index of the box that holds each point, or -1
     origin: NDArray  # (3,) of the first lidar
+    ground: Ground  # the road's surface, which was taken out of the clouds and the boxes
+    history: NDArray  # (K, 3) of the earlier scans
     radar: RadarCloud | None = None
     stamp_ns: int = 0
     pose: NDArray | None = None  # 4 x 4, of the level frame in the odometry frame
@@ -73,27 +79,37 @@ class Example:
     @property
     def measured_points(self) -> NDArray:
         """The points as the lidars measured them, which is how a gate sees them."""
-        return self.points
+        return self.ground.raised(self.points).astype(np.float32)
 
     @property
     def is_simulated(self) -> bool:
         return self.source == SIMULATED
 
 
-def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> Example:
-    """Return a frame and its labels as an example. Boxes that are not finite or have no volume are left out."""
-    pose = frame.pose
+def make_example(
+    source: str, frame: Frame, labels: Labels, layout: Layout, history: ScanHistory | None = None
+) -> Example:
+    """Return a frame and its labels as an example. Boxes that are not finite or have no volume are left out.
+
+    The `history` gives the earlier scans, and remembers this one.
+    """
+    ground = estimate_ground(frame)
+    frame = ground.flatten(frame)
+    earlier_points = NO_POINTS
+    if history:
+        earlier_points = history.points(frame)
+        history.remember(frame, nominal=frame.scans)
     if frame.ground_from_frame is not None:
         labels = labels.moved(frame.ground_from_frame)
-        pose = None if pose is None else pose @ np.linalg.inv(frame.ground_from_frame)
     is_valid = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)
-    boxes = labels.boxes[is_valid]
+    boxes = labels.boxes[is_valid].astype(float)
+    boxes[:, 2] -= ground.height_at(boxes)
     classes = np.array([class_of(name, layout.classes) for name in labels.names], int)[is_valid]
 
     points = frame.points
     points = points[np.abs(points[:, :2]).max(1) < layout.range_m * KEPT_RANGE_FACTOR]
     images = [image for image in frame.images.values() if image]
-    first_lidar = next(iter(frame.scans))
+    first_lidar = next(iter(frame.scans), "")
     radars = [topic for topic, targets in frame.radars.items() if targets is not None]
     return Example(
         source=source,
@@ -103,9 +119,11 @@ def make_example(source: str, frame: Frame, labels: Labels, layout: Layout) -> E
         classes=classes,
         box_of_point=containing_box(points, boxes, BOX_MARGIN_M).astype(np.int16),
         origin=frame.origin(first_lidar),
+        ground=replace(ground, flat_scans={}),
+        history=earlier_points,
         radar=RadarCloud(frame.merged("radar"), frame.origin(radars[0])) if radars else None,
         stamp_ns=frame.stamp_ns,
-        pose=pose,
+        pose=frame.ground_pose,
     )
 
 
@@ -118,6 +136,7 @@ def bag_examples(path: Path, layout: Layout, settings: Settings, labels: str | N
         labels_by_stamp = by_stamp(bag, drive_labels, settings)
         _check_label_names(path, labels_by_stamp.values(), layout.classes)
         recording = Recording(bag, settings, SensorNeeds(layout.strip_width))
+        history = ScanHistory(layout.history_s)
         found_any = False
         for synced in recording:
             if synced.stamp_ns not in labels_by_stamp:
@@ -125,12 +144,32 @@ def bag_examples(path: Path, layout: Layout, settings: Settings, labels: str | N
             frame = recording.frame_builder.decode(synced)
             if len(frame.points):
                 found_any = True
-                yield make_example(str(path), frame, labels_by_stamp[synced.stamp_ns], layout)
+                yield make_example(str(path), frame, labels_by_stamp[synced.stamp_ns], layout, history)
         if not found_any:
             likely_causes = recording.problems()[:2]
             raise InputError(" ".join([f"No label in {path} has the stamp of a usable lidar scan.", *likely_causes]))
         for problem in recording.problems():
             log.warning("%s: %s", path.name, problem)
+
+
+def unlabelled_examples(path: Path, layout: Layout, settings: Settings) -> list[Example]:
+    """Return evenly spaced frames of a drive of nominal sensors, for the gates. They may lack lidars or cameras."""
+    examples: list[Example] = []
+    stride = 1
+    with open_bag(path) as bag:
+        recording = Recording(bag, settings, SensorNeeds(layout.strip_width))
+        for number, synced in enumerate(recording):
+            if number % stride:
+                continue
+            frame = recording.frame_builder.decode(synced)
+            if frame.usable:
+                examples.append(make_example(str(path), frame, NO_LABELS, layout))
+            if len(examples) > MAX_UNLABELLED_FRAMES:
+                examples = examples[::2]
+                stride *= 2
+    if not examples:
+        raise InputError(" ".join([f"{path} has no usable frame.", *recording.problems()[:2]]))
+    return examples
 
 
 def _label_topic(bag: Bag, named: str | None) -> str:
@@ -178,6 +217,12 @@ def by_source(examples: Iterable[Example]) -> dict[str, list[Example]]:
 def evenly_spaced(examples: Sequence[Example], max_count: int) -> Sequence[Example]:
     """Return every n-th example, so that there are at most `max_count`."""
     return examples[:: len(examples) // max_count + 1]
+
+
+def sampled_by_drive(examples: Sequence[Example], max_count: int) -> list[Example]:
+    """Return about `max_count` evenly spaced examples at most, with an equal allowance for every drive."""
+    drives = by_source(examples).values()
+    return [example for drive in drives for example in evenly_spaced(drive, max(max_count // len(drives), 1))]
 
 
 def split(examples: Iterable[Example]) -> tuple[list[Example], list[Example]]:

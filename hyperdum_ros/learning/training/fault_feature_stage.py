@@ -18,7 +18,7 @@ from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.learning.training.loop import Stage
 from hyperdum_ros.learning.training.sensor_branches import SensorBranch
 
-BATCH_SIZE = 12
+MIN_BATCH_SIZE = 12
 FAULT_SHARE = 0.6
 MIN_SEVERITY = 0.15
 DIRECTIONS = 8  # of the embedding, in which the distance from nominal is measured
@@ -34,18 +34,21 @@ class FaultBatch(NamedTuple):
     classes: Tensor  # (N,) of the corrupted patches
 
 
-def train_fault_features(branch: SensorBranch, spec: GateSpec, stage: Stage) -> NDArray:
+def train_fault_features(branch: SensorBranch, spec: GateSpec, stage: Stage, batch_size: int) -> NDArray:
     """Train one branch, and return the (C, DIRECTIONS) directions along which faults now move its fault features."""
     device = next(branch.fault_module.parameters()).device
     class_count = FIRST_FAULT_CLASS + len(branch.faults)
     auxiliary_head = nn.Conv2d(spec.channels, DIRECTIONS + class_count, 1).to(device)
 
-    def losses(rng: Generator) -> dict[str, Tensor]:
-        batch = _draw_batch(branch, rng, device)
+    def losses(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        batch = FaultBatch(**tensors)
         output = auxiliary_head(branch.fault_features(batch.images)).flatten(2).float()
         return _fault_losses(output, batch, spec)
 
-    stage.run(nn.ModuleList([branch.fault_module, auxiliary_head]).train(), losses)
+    def draw(rng: Generator) -> dict[str, Tensor]:
+        return _draw_batch(branch, max(batch_size, MIN_BATCH_SIZE), rng)._asdict()
+
+    stage.run(nn.ModuleList([branch.fault_module, auxiliary_head]).train(), losses, draw=draw)
     return auxiliary_head.weight[:DIRECTIONS, :, 0, 0].T.numpy(force=True)
 
 
@@ -54,12 +57,12 @@ def corrupted_share(corrupted: Tensor, spec: GateSpec) -> Tensor:
     return (2.5 * functional.adaptive_avg_pool2d(corrupted, spec.patches)).clamp(max=1).flatten(1)
 
 
-def _draw_batch(branch: SensorBranch, rng: Generator, device: torch.device) -> FaultBatch:
+def _draw_batch(branch: SensorBranch, size: int, rng: Generator) -> FaultBatch:
     fault_names = list(branch.faults)
     observations = []
     distances = []
     classes = []
-    for _ in range(BATCH_SIZE):
+    for _ in range(size):
         fault = training_fault(branch.faults, rng, MIN_SEVERITY) if rng.random() < FAULT_SHARE else None
         observation = branch.draw(fault, rng)
         observations.append(observation)
@@ -70,7 +73,7 @@ def _draw_batch(branch: SensorBranch, rng: Generator, device: torch.device) -> F
             classes.append(ANOMALY_CLASS)  # without a fault, no patch is corrupted, and this is not read
 
     def stack(arrays: Sequence[ArrayLike]) -> Tensor:
-        return torch.from_numpy(np.stack(arrays)).to(device)
+        return torch.from_numpy(np.stack(arrays))
 
     return FaultBatch(
         images=stack([observation.image for observation in observations]),

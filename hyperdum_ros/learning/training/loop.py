@@ -1,9 +1,10 @@
 """The optimisation loop of a stage, which resumes where it stopped."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from tqdm import tqdm
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.learning.training import checkpoints, process_group
 from hyperdum_ros.learning.training.muon import Muon
+from hyperdum_ros.learning.training.workers import drawn_in_order, on_device
 
 CHECKPOINT_EVERY_S = 60
 WARM_UP_STEPS = 60
@@ -22,7 +24,7 @@ DECAY_SHARE = 0.7  # the last share of the steps, over which the learning rate f
 QUICK_RATE_FACTOR = 20
 MAX_GRADIENT_NORM = 10.0
 
-type Losses = Callable[[Generator], dict[str, Tensor]]  # draws a batch, and returns its loss terms by name
+type Losses = Callable[[Any], dict[str, Tensor]]  # returns a batch's loss terms by name
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,23 @@ class Stage:
     rate: float  # the peak learning rate
     checkpoint: Path  # the file's stem is the stage's name
     mixed_precision: bool = False
+    workers: int = 0  # the processes that draw its batches
 
     @property
     def name(self) -> str:
         return self.checkpoint.stem
 
-    def run(self, model: nn.Module, losses: Losses, quick: Sequence[nn.Parameter] = ()) -> None:
+    def run(
+        self,
+        model: nn.Module,
+        losses: Losses,
+        quick: Sequence[nn.Parameter] = (),
+        draw: Callable[[Generator], Mapping[str, Tensor]] | None = None,
+    ) -> None:
         """Minimise the sum of the loss terms over the model's trainable parameters.
 
-        `quick` parameters have far to go from their initial values, and get a higher learning rate.
+        `quick` parameters have far to go from their initial values, and get a higher learning rate. `losses` gets
+        each batch that `draw` makes, on the model's device. Without `draw`, it gets the generator to draw its own.
         """
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         device = parameters[0].device
@@ -50,10 +60,10 @@ class Stage:
         saved_at_s = time.monotonic()
         averages: dict[str, float] = {}
         progress = self._progress_bar(steps_done)
-        for step in progress:
+        for step, batch in zip(progress, self._batches(draw, steps_done, device), strict=True):
             # bfloat16 has float32's range, so the gradients need no scaling.
             with torch.autocast(device.type, torch.bfloat16, self.mixed_precision):
-                terms = losses(self._batch_rng(step))
+                terms = losses(batch)
             model.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             process_group.average([parameter.grad for parameter in parameters if parameter.grad is not None])
@@ -102,6 +112,15 @@ class Stage:
             disable=not process_group.is_leader(),
         )
 
+    def _batches(
+        self, draw: Callable[[Generator], Mapping[str, Tensor]] | None, steps_done: int, device: torch.device
+    ) -> Iterator[Any]:
+        steps = range(steps_done, self.steps)
+        if draw is None:
+            return map(self._batch_rng, steps)
+        drawn = drawn_in_order(lambda step: draw(self._batch_rng(step)), steps, min(self.workers, len(steps)))
+        return (on_device(batch, device) for batch in drawn)
+
     def _batch_rng(self, step: int) -> Generator:
         """Seed a batch by its stage, step and process, so that a resumed run ends where an unbroken one would."""
         batch_number = step * process_group.size() + process_group.rank()
@@ -116,5 +135,5 @@ class Stage:
 
 def _moving_averages(averages: Mapping[str, float], terms: Mapping[str, Tensor]) -> dict[str, float]:
     """Return the loss terms' exponential moving averages after one more step, for the progress bar."""
-    values = {name: term.item() for name, term in terms.items()}
+    values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
     return {name: 0.99 * averages.get(name, value) + 0.01 * value for name, value in values.items()}

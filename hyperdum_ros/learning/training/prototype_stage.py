@@ -15,7 +15,7 @@ from hyperdum_ros.hdc.prototypes import Profile, PrototypeName
 from hyperdum_ros.hdc.validation import PooledFeatures, profile_of
 from hyperdum_ros.learning.training import process_group
 from hyperdum_ros.learning.training.conditions import NIGHT
-from hyperdum_ros.learning.training.examples import Example, evenly_spaced
+from hyperdum_ros.learning.training.examples import Example, sampled_by_drive
 from hyperdum_ros.learning.training.fault_feature_stage import corrupted_share
 from hyperdum_ros.learning.training.lidar_rigs import recorded_scan
 from hyperdum_ros.learning.training.observations import (
@@ -29,7 +29,7 @@ from hyperdum_ros.learning.training.sensor_branches import SensorBranch
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR
 from hyperdum_ros.tasks.detection.range_images import make_range_image
 
-MAX_FRAMES = 2000
+MAX_FRAMES = 1000
 MAX_FAULTS = 600
 MIN_SEVERITY = 0.3
 
@@ -79,7 +79,7 @@ def fit_gate(
     nominal_patches = []
     names = []
     sets_alarm_level = []
-    for example in process_group.frame_progress(evenly_spaced(examples, MAX_FRAMES), branch.kind.gate):
+    for example in process_group.frame_progress(sampled_by_drive(examples, MAX_FRAMES), branch.kind.gate):
         for sample in sightings(branch.kind.gate, example, contexts[example.source], rng):
             image = _batch_of_one(sample.seen, device)
             channel_means.append(branch.features(example, image).mean((2, 3))[0].numpy(force=True))

@@ -21,7 +21,7 @@ def standardise_random_layers(encoder: CameraEncoder, examples: Sequence[Example
     with_cameras = evenly_spaced([example for example in examples if example.cameras], SAMPLE_IMAGES)
     pixels = torch.from_numpy(np.stack([example.cameras[0].pixels for example in with_cameras]))
     images = encoder.normalised(pixels)
-    for part in (encoder.stem, encoder.backbone):
+    for part in encoder.pretrained_parts():
         convolutions = [layer for layer in part.modules() if isinstance(layer, nn.Conv2d)]
         hooks = [layer.register_forward_hook(_standardise) for layer in convolutions]
         with torch.no_grad():

@@ -43,15 +43,15 @@ class DetectorPreset:
 
 PRESETS = {
     "small": DetectorPreset(
-        layout=Layout(),
-        widths=Widths(),
+        layout=Layout(history_s=1.1),
+        widths=Widths(fusion=(32, 48, 96), blocks="light", fault_stem="shared"),
         crops=12,
-        crop_cells=80,
+        crop_cells=96,
         steps=StageSteps(detector=25_000, fault_features=7000, weighting=4500),
     ),
     "large": DetectorPreset(
-        layout=Layout(cell_m=0.32, cells=512, strip_width=768, strip_height=192),
-        widths=Widths(lidar=64, camera=96, fusion=(64, 128, 192), radar=32),
+        layout=Layout(cell_m=0.32, cells=512, strip_width=768, strip_height=192, history_s=1.1),
+        widths=Widths(lidar=64, camera=96, fusion=(64, 128, 192), radar=32, fault_stem="shared"),
         crops=16,
         crop_cells=192,
         steps=StageSteps(detector=100_000, fault_features=20_000, weighting=20_000),
@@ -86,6 +86,18 @@ def class_names(given: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
+def mask_classes(given: Sequence[str]) -> tuple[tuple[int, str], ...]:
+    """Return the value and the class of each VALUE=CLASS. An entry may hold several, between commas."""
+    names: dict[int, str] = {}
+    for pair in (pair for entry in given for pair in entry.split(",")):
+        value, _, name = (part.strip() for part in pair.partition("="))
+        if not (value.isdecimal() and int(value) <= 255 and name):
+            raise InputError(f"'{pair}' is no mask class. Give a value from 0 to 255 and a class, as in 8=car.")
+        if names.setdefault(int(value), name.lower()) != name.lower():
+            raise InputError(f"The masks' value {value} is given two classes.")
+    return tuple(names.items())
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The settings of one training run."""
@@ -101,13 +113,18 @@ class Recipe:
     patch_dimensions: int = GateSpec.patch_dimensions
     bins: int = BINS  # of the ML and MAP layers' histograms
     smoothing: float | None = None  # of those layers; if not given, it is chosen on the held-out frames
-    layout: Layout = field(default_factory=Layout)
-    widths: Widths = field(default_factory=Widths)
+    layout: Layout = PRESETS["small"].layout
+    widths: Widths = PRESETS["small"].widths
     crops: int = PRESETS["small"].crops
     crop_cells: int = PRESETS["small"].crop_cells
     parent: Path | None = None  # a model to fine-tune
     imagenet: bool = True  # whether the camera's first layers are ImageNet's, or random, if there is no parent
     mixed_precision: bool | None = None  # if not given, it is used on a GPU that has bfloat16
+    objects: tuple[Path, ...] = ()  # object databases and labelled drives, whose objects are pasted into the scans
+    masks: tuple[Path, ...] = ()  # folders of images with class masks
+    mask_classes: tuple[tuple[int, str], ...] = ()  # each a value in those masks, and its class
+    unlabelled: tuple[Path, ...] = ()  # drives of nominal sensors, for the gates
+    workers: int | None = None  # that draw the batches; if not given, none on the CPU and all other cores beside a GPU
 
     def context_of(self, source: str) -> str:
         """Return a drive's context: that of the first pattern to match, or its dataset's own, or the default."""

@@ -56,7 +56,7 @@ class Distillation:
 
     def __call__(self, output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         with torch.no_grad():
-            teacher_output = self._teacher.fuse(self._teacher.encode(batch), batch["table"]).float()
+            teacher_output = self._teacher.fuse(self._teacher.encode(batch), batch).float()
         is_kept = self._has_kept_class(teacher_output)
         is_unlabelled = is_kept & (batch["heat"] < NEAR_LABEL_HEAT)
         losses = detection_losses(output, batch | {"counted": batch["counted"] * ~is_unlabelled})

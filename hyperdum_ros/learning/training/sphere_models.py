@@ -5,6 +5,7 @@ A model stands on the origin, with x ahead, y to the left and z up. All lengths 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -15,6 +16,8 @@ RADIUS = 3
 PART = 4
 PARTS = range(4)  # each is drawn in one colour
 LEGS, COAT, SKIN, OBJECT = PARTS
+
+UNCLASSED = "other"  # the label of an object of no class
 
 SIDES = (1, -1)  # the sign of y on the left and on the right
 ACCESSORIES = (  # the chance that a pedestrian has it, its two ends, and its radius
@@ -30,10 +33,18 @@ RIDER_TORSO_M = 0.55
 class SphereModel:
     spheres: NDArray  # (N, 5)
     label: str | None  # None for what belongs to the background
+    box_size: NDArray | None = None  # of a real object's label
+    aspect_rad: float | None = None  # a real object has only the side that was seen: its yaw less its bearing then
 
     @property
+    def is_real(self) -> bool:
+        return self.aspect_rad is not None
+
+    @cached_property
     def size(self) -> NDArray:
         """The length, width and height of its box, with the margin that real labels have."""
+        if self.box_size is not None:
+            return self.box_size
         x, y, z = (np.abs(self.spheres[:, :3]) + self.spheres[:, RADIUS, None]).max(0)
         return np.array([max(2 * x, 0.55) + 0.08, max(2 * y, 0.5) + 0.08, z + 0.04])
 
@@ -62,6 +73,15 @@ def pedestrian(rng: Generator) -> SphereModel:
     return SphereModel(spheres, "pedestrian")
 
 
+def seated_person(rng: Generator) -> SphereModel:
+    """Return a random person who sits on a bench or a kerb."""
+    hip = np.array([-0.2, 0, rng.uniform(0.25, 0.55)])
+    neck = hip + np.array([rng.uniform(-0.05, 0.2), 0, 0.5])
+    feet = [[rng.uniform(0.25, 0.45), side * 0.13, 0.05] for side in SIDES]
+    hands = [[0.15, side * 0.15, hip[2] + 0.12] for side in SIDES]
+    return SphereModel(np.concatenate(_body(hip, neck, feet, hands, rng.uniform(0.9, 1.3))), "person_sitting")
+
+
 def cycle(rng: Generator, ridden: bool = True) -> SphereModel:
     """Return a random bicycle or motorcycle. Without a rider, it is an object of no class."""
     is_motorcycle = rng.random() < 0.35
@@ -74,7 +94,7 @@ def cycle(rng: Generator, ridden: bool = True) -> SphereModel:
     frame = _capsule([-0.6, 0, 0.62], [0.4, 0, 0.62], rng.uniform(0.17, 0.25) if is_motorcycle else 0.04)
     parts = [front_wheel, rear_wheel, fork, handlebar, seat_post, frame]
     if not ridden:
-        return SphereModel(np.concatenate(parts), "other")
+        return SphereModel(np.concatenate(parts), UNCLASSED)
     return SphereModel(np.concatenate(parts + _rider(rng)), "cyclist")
 
 

@@ -1,18 +1,25 @@
-"""Cast a real lidar's beams at a synthetic object, to get the returns and the shadow that it would have had.
+"""Cast a real lidar's beams at an added object, to get the returns and the shadow that it would have had.
 
 The work is done in a frame at the lidar whose x axis points at the object. There, a ray has the direction
-(1, tangent, slope), and a point's depth is its x.
+(1, tangent, slope), and a point's depth is its x. The object is drawn into a depth image over tangent and slope.
 """
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperdum_ros.tasks.detection.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y
+
 WINDOW_RAD = 2 * np.pi / 64  # the beams in one such window of azimuth stand for the lidar's in every direction
-MIN_RANGE_M = 2.5
+MIN_DEPTH_M = 0.7
 MAX_BEAM_DIVERGENCE_RAD = 0.001
-NO_GROUND = 9.0
+IMAGE_SIDE = 128  # pixels along the longer side of a depth image
 NO_HIT_M = 1e9
+ROAD_HEIGHT_M = 0.3  # lower points hide nothing, and an object may stand on them
+MAX_POINTS_INSIDE = 1  # of the real scan, within an object's box
+# A real return hides what lies this far beside, above and below it, as a tangent and as a slope.
+OCCLUDER_HALF_WIDTH = 0.004
+OCCLUDER_HALF_HEIGHT = 0.012
 DEPTH, TANGENT, SLOPE = range(3)  # the columns of a ray
 
 
@@ -27,7 +34,7 @@ def beam_pattern(rays: NDArray) -> NDArray:
     is_near_horizon = np.abs(slope) < 0.06
     best_window = np.bincount(window, weights=0.2 + is_near_horizon).argmax()
     is_chosen = window == best_window
-    return np.c_[azimuth[is_chosen] % WINDOW_RAD, slope[is_chosen]]
+    return np.c_[azimuth[is_chosen] % WINDOW_RAD, slope[is_chosen]].astype(float)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
@@ -37,138 +44,154 @@ def scan_spheres(
     origin: NDArray,
     beams: NDArray,
     spheres: NDArray,
-    position: NDArray,
-    radius_m: float,
+    box: NDArray,
     divergence: float,
     phase: float,
-) -> tuple[NDArray, float, float]:
-    """Set an object on the ground in a scan, and cast the lidar's beams at it.
+) -> tuple[NDArray, NDArray]:
+    """Cast the lidar's beams at an object that is set into a flattened scan.
 
     Args:
-        points: (N, 3) the real scan.
+        points: (N, 3) the scan.
         is_unoccluded: (N,) in which the points in the object's shadow are set to False.
         origin: (3,) the lidar's position.
         beams: (M, 2) from `beam_pattern`.
-        spheres: (S, 5) the object at its position, with z measured from the ground.
-        position: (2,) the centre of its footprint.
-        radius_m: Of a circle around its footprint.
+        spheres: (S, 5) the object at its place.
+        box: (7,) its box.
         divergence: From 0 to 1, how wide the beams are.
         phase: From 0 to 1, where in its window the beam pattern starts.
 
     Returns:
-        The object's (K, 3) returns, the height of the ground under it, and the share of its beams that nothing nearer
-        stops. There are no returns if it cannot stand there.
+        The (K, 3) places at which beams meet the object, and (K,) whether each returns, since nothing nearer stops
+        it. There are none if the object cannot stand there.
     """
-    nothing = (np.zeros((0, 3)), 0.0, 0.0)
-    range_m = np.hypot(position[0] - origin[0], position[1] - origin[1])
-    if range_m < MIN_RANGE_M + radius_m:
+    nothing = (np.zeros((0, 3)), np.zeros(0, np.bool_))
+    range_m = np.hypot(box[X] - origin[0], box[Y] - origin[1]) + 1e-6
+    cos = (box[X] - origin[0]) / range_m
+    sin = (box[Y] - origin[1]) / range_m
+    discs = _discs(spheres, origin, cos, sin, MAX_BEAM_DIVERGENCE_RAD * range_m * divergence)
+    if discs[:, DEPTH].min() < MIN_DEPTH_M:
         return nothing
-    cos = (position[0] - origin[0]) / range_m
-    sin = (position[1] - origin[1]) / range_m
-    max_tangent = radius_m / (range_m - radius_m)
+    depths_m, low, pixel = _depth_image(discs)
+    high = low + pixel * np.array(depths_m.shape)
 
-    rays, point_indices, ground_m, is_free = _survey(points, origin, cos, sin, range_m, radius_m, max_tangent)
-    if not len(rays) or not is_free:
+    rays, indices = _rays_between(points, is_unoccluded, origin, cos, sin, low[0], high[0])
+    if not len(rays) or _is_occupied(points[indices], box):
         return nothing
+    occluders_m = _occluder_image(rays, origin[2], depths_m, low, pixel)
 
-    local = np.empty((len(spheres), 4))
-    for i in range(len(spheres)):
-        x = spheres[i, 0] - origin[0]
-        y = spheres[i, 1] - origin[1]
-        z = spheres[i, 2] + ground_m - origin[2]
-        widened_m = spheres[i, 3] + MAX_BEAM_DIVERGENCE_RAD * range_m * divergence
-        local[i] = (x * cos + y * sin, y * cos - x * sin, z, widened_m)
-    min_slope = (local[:, 2] / local[:, 0]).min() - max_tangent
-    max_slope = (local[:, 2] / local[:, 0]).max() + max_tangent
-
-    is_nearer = rays[:, DEPTH] < range_m - radius_m
-    is_above_ground = rays[:, SLOPE] * rays[:, DEPTH] + origin[2] > ground_m + 0.25
-    occluders = rays[is_nearer & is_above_ground]
-    window_starts = np.arange(-max_tangent - phase * WINDOW_RAD, max_tangent, WINDOW_RAD)
-    returns = np.empty((len(window_starts) * len(beams), 3))
-    hit_count = 0
-    return_count = 0
+    window_starts = np.arange(low[0] - phase * WINDOW_RAD, high[0], WINDOW_RAD)
+    hits = np.empty((len(window_starts) * len(beams), 3))
+    returns = np.empty(len(hits), np.bool_)
+    count = 0
     for window_start in window_starts:
         for azimuth, slope in beams:
             tangent = window_start + azimuth
-            if not (abs(tangent) < max_tangent and min_slope < slope < max_slope):
-                continue
-            depth_m = _first_hit_m(local, tangent, slope)
-            if not depth_m:
-                continue
-            hit_count += 1
-            if not _is_occluded(occluders, tangent, slope):
-                x = depth_m * (cos - tangent * sin)
-                y = depth_m * (sin + tangent * cos)
-                returns[return_count] = (x, y, depth_m * slope)
-                return_count += 1
-    if not return_count:
+            depth_m = _depth_at(depths_m, low, pixel, tangent, slope)
+            if depth_m < NO_HIT_M:
+                hits[count] = (depth_m * (cos - tangent * sin), depth_m * (sin + tangent * cos), depth_m * slope)
+                returns[count] = depth_m < _depth_at(occluders_m, low, pixel, tangent, slope)
+                count += 1
+    if not returns[:count].any():
         return nothing
 
     for i in range(len(rays)):
-        may_be_shadowed = rays[i, DEPTH] > range_m and min_slope < rays[i, SLOPE] < max_slope
-        if may_be_shadowed and _first_hit_m(local, rays[i, TANGENT], rays[i, SLOPE]):
-            is_unoccluded[point_indices[i]] = False
-    return returns[:return_count] + origin, ground_m, return_count / hit_count
+        if rays[i, DEPTH] > _depth_at(depths_m, low, pixel, rays[i, TANGENT], rays[i, SLOPE]):
+            is_unoccluded[indices[i]] = False
+    return hits[:count] + origin, returns[:count]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
-def _survey(
-    points: NDArray, origin: NDArray, cos: float, sin: float, range_m: float, radius_m: float, max_tangent: float
-) -> tuple[NDArray, NDArray, float, bool]:
-    """Look at the real scan around an object's position, in one pass over the points.
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _discs(spheres: NDArray, origin: NDArray, cos: float, sin: float, widening_m: float) -> NDArray:
+    """Return each sphere's depth, tangent and slope, and then its radius as a tangent."""
+    discs = np.empty((len(spheres), 4))
+    for i in range(len(spheres)):
+        x = spheres[i, 0] - origin[0]
+        y = spheres[i, 1] - origin[1]
+        depth_m = max(x * cos + y * sin, 1e-3)
+        radius_m = spheres[i, 3] + widening_m
+        discs[i] = (depth_m, (y * cos - x * sin) / depth_m, (spheres[i, 2] - origin[2]) / depth_m, radius_m / depth_m)
+    return discs
 
-    Return the (K, 3) rays that point the object's way, the (K,) indices of their points, the height of the ground,
-    and whether that is free ground to stand on.
-    """
-    rays = np.empty((len(points), 3))
-    point_indices = np.empty(len(points), np.int64)
-    count = 0
-    ground_m = 0.0
-    lowest_score = NO_GROUND
-    footprint_heights_m = []
-    for i in range(len(points)):
-        x = points[i, 0] - origin[0]
-        y = points[i, 1] - origin[1]
-        z = points[i, 2]
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _depth_image(discs: NDArray) -> tuple[NDArray, NDArray, float]:
+    """Return the nearest depth by tangent and slope, the (2,) tangent and slope of its corner, and a pixel's size."""
+    radii = discs[:, 3]
+    low = np.array([(discs[:, TANGENT] - radii).min(), (discs[:, SLOPE] - radii).min()])
+    high = np.array([(discs[:, TANGENT] + radii).max(), (discs[:, SLOPE] + radii).max()])
+    pixel = (high - low).max() / IMAGE_SIDE
+    depths_m = np.full((int((high[0] - low[0]) / pixel) + 1, int((high[1] - low[1]) / pixel) + 1), NO_HIT_M)
+    for depth_m, tangent, slope, radius in discs:
+        column = (tangent - low[0]) / pixel
+        row = (slope - low[1]) / pixel
+        reach = max(radius / pixel, 0.71)  # so that the smallest disc still covers a pixel's centre
+        for i in range(max(int(column - reach), 0), min(int(column + reach) + 1, depths_m.shape[0])):
+            for j in range(max(int(row - reach), 0), min(int(row + reach) + 1, depths_m.shape[1])):
+                squared_bulge = reach * reach - (i + 0.5 - column) ** 2 - (j + 0.5 - row) ** 2
+                if squared_bulge > 0:
+                    depths_m[i, j] = min(depths_m[i, j], depth_m * (1 - pixel * np.sqrt(squared_bulge)))
+    return depths_m, low, pixel
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _depth_at(depths_m: NDArray, low: NDArray, pixel: float, tangent: float, slope: float) -> float:
+    column = (tangent - low[0]) / pixel
+    row = (slope - low[1]) / pixel
+    if 0 <= column < depths_m.shape[0] and 0 <= row < depths_m.shape[1]:
+        return depths_m[int(column), int(row)]
+    return NO_HIT_M
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _rays_between(
+    points: NDArray, is_unoccluded: NDArray, origin: NDArray, cos: float, sin: float, low: float, high: float
+) -> tuple[NDArray, NDArray]:
+    """Return the (K, 3) rays of the unoccluded points whose tangents lie between two values, and their (K,) indices."""
+    is_between = np.empty(len(points), np.bool_)
+    xyz = points.ravel()
+    for i in range(len(points)):  # with no branch, this vectorises
+        x = xyz[3 * i] - origin[0]
+        y = xyz[3 * i + 1] - origin[1]
         ahead = x * cos + y * sin
         left = y * cos - x * sin
-        if abs(ahead - range_m) < 10 and abs(left) < 5:
-            distance_m = np.hypot(ahead - range_m, left)
-            score = z + 0.08 * distance_m  # the ground is a point that is both low and near
-            if score < lowest_score:
-                ground_m = z + 0.03
-                lowest_score = score
-            if distance_m < 0.7 * radius_m:
-                footprint_heights_m.append(z)
-        if abs(left) < max_tangent * ahead:
-            rays[count] = (ahead, left / ahead, (z - origin[2]) / ahead)
-            point_indices[count] = i
-            count += 1
-
-    is_ground = lowest_score != NO_GROUND and abs(ground_m) <= 0.5 + range_m / 40
-    is_occupied = (np.abs(np.array(footprint_heights_m) - ground_m - 1.15) < 0.85).any()  # from 0.3 m to 2 m up
-    return rays[:count], point_indices[:count], ground_m, is_ground and not is_occupied
+        is_between[i] = (left > low * ahead) & (left < high * ahead) & is_unoccluded[i]
+    indices = np.flatnonzero(is_between)
+    rays = np.empty((len(indices), 3))
+    for k, i in enumerate(indices):
+        x = points[i, 0] - origin[0]
+        y = points[i, 1] - origin[1]
+        ahead = x * cos + y * sin
+        rays[k] = (ahead, (y * cos - x * sin) / ahead, (points[i, 2] - origin[2]) / ahead)
+    return rays, indices
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _is_occluded(occluders: NDArray, tangent: float, slope: float) -> bool:
-    """Tell whether any of the (K, 3) rays has about that direction."""
-    return ((np.abs(occluders[:, TANGENT] - tangent) < 0.004) & (np.abs(occluders[:, SLOPE] - slope) < 0.012)).any()
+def _is_occupied(points: NDArray, box: NDArray) -> bool:
+    """Tell whether something already stands within the box."""
+    cos = np.cos(box[YAW])
+    sin = np.sin(box[YAW])
+    inside = 0
+    for x, y, z in points:
+        along_m = abs((x - box[X]) * cos + (y - box[Y]) * sin)
+        across_m = abs((y - box[Y]) * cos - (x - box[X]) * sin)
+        if along_m < box[LENGTH] / 2 and across_m < box[WIDTH] / 2 and ROAD_HEIGHT_M < z < box[HEIGHT]:
+            inside += 1
+    return inside > MAX_POINTS_INSIDE
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _first_hit_m(spheres: NDArray, tangent: float, slope: float) -> float:
-    """Return the depth at which a ray first hits one of the (S, 4) spheres, or 0 if it misses them all."""
-    squared_length = 1 + tangent * tangent + slope * slope
-    nearest_m = NO_HIT_M
-    for i in range(len(spheres)):
-        x = spheres[i, 0]
-        y = spheres[i, 1]
-        z = spheres[i, 2]
-        radius = spheres[i, 3]
-        closest_m = (x + y * tangent + z * slope) / squared_length  # the depth at which the ray passes the centre
-        discriminant = closest_m * closest_m - (x * x + y * y + z * z - radius * radius) / squared_length
-        if discriminant > 0:
-            nearest_m = min(nearest_m, closest_m - np.sqrt(discriminant))
-    return nearest_m if nearest_m < NO_HIT_M else 0.0
+def _occluder_image(rays: NDArray, lidar_height_m: float, depths_m: NDArray, low: NDArray, pixel: float) -> NDArray:
+    """Return the nearest depth of the scan's own returns above the road, in the pixels of the object's depth image."""
+    occluders_m = np.full(depths_m.shape, NO_HIT_M)
+    half_width = OCCLUDER_HALF_WIDTH / pixel
+    half_height = OCCLUDER_HALF_HEIGHT / pixel
+    farthest_m = np.where(depths_m < NO_HIT_M, depths_m, 0).max()
+    for depth_m, tangent, slope in rays:
+        if depth_m > farthest_m or slope * depth_m + lidar_height_m < ROAD_HEIGHT_M:
+            continue
+        column = (tangent - low[0]) / pixel
+        row = (slope - low[1]) / pixel
+        for i in range(max(int(column - half_width), 0), min(int(column + half_width + 1), depths_m.shape[0])):
+            for j in range(max(int(row - half_height), 0), min(int(row + half_height + 1), depths_m.shape[1])):
+                occluders_m[i, j] = min(occluders_m[i, j], depth_m)
+    return occluders_m

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.prototypes import Profile
 from hyperdum_ros.learning.own_network import DetectorModel
+from hyperdum_ros.learning.training import workers
 from hyperdum_ros.learning.training.crops import Crops
 from hyperdum_ros.learning.training.detector_stage import load_imagenet, train_detector
 from hyperdum_ros.learning.training.examples import Example
@@ -20,11 +21,13 @@ from hyperdum_ros.learning.training.fault_feature_stage import train_fault_featu
 from hyperdum_ros.learning.training.inheritance import inherit
 from hyperdum_ros.learning.training.loop import Stage
 from hyperdum_ros.learning.training.losses import DetectionLosses, detection_losses
+from hyperdum_ros.learning.training.masked_images import MaskedImage
 from hyperdum_ros.learning.training.prototype_stage import fit_gate
 from hyperdum_ros.learning.training.random_start import standardise_random_layers
 from hyperdum_ros.learning.training.recipe import Recipe
 from hyperdum_ros.learning.training.retention import Distillation
 from hyperdum_ros.learning.training.sensor_branches import sensor_branches
+from hyperdum_ros.learning.training.sphere_models import SphereModel
 from hyperdum_ros.learning.training.weighting_stage import GatedDetector, train_weighting
 from hyperdum_ros.runtime.model import UNTUNED
 from hyperdum_ros.sensors.kinds import RADAR, SENSOR_KINDS
@@ -33,7 +36,6 @@ from hyperdum_ros.tasks.detection.networks.detector import Detector
 LEARNING_RATE = 4e-3
 FINE_TUNING_RATE = 1e-3
 RADAR_STEP_SHARE = 0.25  # of the steps for fault features, since a radar's range image has little in it
-HASHED_POINTS = 100  # of each frame, which are enough to tell it from another
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class TrainingRun:
     recipe: Recipe
     training: Sequence[Example]
     held_out: Sequence[Example]
+    unlabelled: Sequence[Example]
+    objects: Sequence[SphereModel]  # to paste
+    held_out_objects: Sequence[SphereModel]
+    masked_images: Sequence[MaskedImage]
     contexts: Mapping[str, str]  # by source
     checkpoints: Mapping[str, Path]  # by stage
     parent: DetectorModel | None
@@ -67,29 +73,31 @@ def train_network(run: TrainingRun, device: torch.device) -> TrainedNetwork:
     recipe = run.recipe
     mixed_precision = _uses_mixed_precision(recipe, device)
     rate = FINE_TUNING_RATE if run.parent else LEARNING_RATE
-    crops = Crops(run.training, recipe.layout, recipe.crops, recipe.crop_cells)
+    crops = Crops(run.training, recipe.layout, recipe.crops, recipe.crop_cells, run.objects, run.masked_images)
+    worker_count = workers.default_count(device) if recipe.workers is None else recipe.workers
     detector, gates = _initial_modules(run, device)
     losses = _detection_losses(run, device)
 
     has_real_images = any(example.cameras for example in run.training if not example.is_simulated)
-    stage = Stage(recipe.steps, rate, run.checkpoints["detector"], mixed_precision)
+    stage = Stage(recipe.steps, rate, run.checkpoints["detector"], mixed_precision, worker_count)
     train_detector(detector, crops, stage, losses, train_camera=has_real_images or not run.parent)
     untuned_head = {UNTUNED + name: tensor.clone() for name, tensor in detector.head.state_dict().items()}
 
     profiles = {}
     grams = {}
     # Fault features need no labels, so they may learn from the held-out frames too.
-    for branch in sensor_branches(detector, [*run.training, *run.held_out], recipe.layout):
+    for branch in sensor_branches(detector, [*run.training, *run.held_out, *run.unlabelled], recipe.layout):
         name = branch.kind.gate
         steps = math.ceil(recipe.symptom_steps * RADAR_STEP_SHARE) if branch.kind is RADAR else recipe.symptom_steps
-        stage = Stage(steps, LEARNING_RATE, run.checkpoints[name], mixed_precision)
-        fault_directions = train_fault_features(branch, gates[name].spec, stage)
+        stage = Stage(steps, LEARNING_RATE, run.checkpoints[name], mixed_precision, worker_count)
+        fault_directions = train_fault_features(branch, gates[name].spec, stage, recipe.crops)
         detector.eval()
-        profiles[name], grams[name] = fit_gate(gates[name], branch, fault_directions, run.training, run.contexts)
+        nominal = [*run.training, *run.unlabelled]
+        profiles[name], grams[name] = fit_gate(gates[name], branch, fault_directions, nominal, run.contexts)
 
     gate_inputs = {name: _gate_inputs(profiles[name], grams[name], device) for name in gates}
     network = GatedDetector(detector, gates, gate_inputs)
-    stage = Stage(recipe.weighting_steps, rate / 2, run.checkpoints["weighting"], mixed_precision)
+    stage = Stage(recipe.weighting_steps, rate / 2, run.checkpoints["weighting"], mixed_precision, worker_count)
     train_weighting(network, crops, stage, losses)
     return TrainedNetwork(network=network, untuned_head=untuned_head, profiles=profiles, grams=grams)
 
@@ -104,23 +112,29 @@ def checkpoint_paths(
     """
     digest = hashlib.sha256()
     for example in training:
-        digest.update(example.boxes.tobytes() + example.classes.tobytes() + example.points[:HASHED_POINTS].tobytes())
+        digest.update(_label_bytes(example))
 
     def folder_after(settings: object) -> Path:
         digest.update(repr(settings).encode())
         return root / digest.hexdigest()[:8]
 
-    if not recipe.imagenet:  # only then, so that earlier checkpoints keep their names
-        digest.update(b"random camera layers")
+    extra_data = [path.name for path in (*recipe.objects, *recipe.masks)], recipe.mask_classes
     parent_digest = parent.digest() if parent else None
-    detector_folder = folder_after((recipe.layout, recipe.widths, recipe.steps, recipe.crops, parent_digest))
-    gate_folder = folder_after(recipe.symptom_steps)
+    detector_folder = folder_after(
+        (recipe.layout, recipe.widths, recipe.steps, recipe.crops, recipe.imagenet, parent_digest, extra_data)
+    )
+    gate_folder = folder_after((recipe.symptom_steps, [path.name for path in recipe.unlabelled]))
     weighting_folder = folder_after((recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions))
     return {
         "detector": detector_folder / "detector.pt",
         **{kind.gate: gate_folder / f"{kind.gate}.pt" for kind in SENSOR_KINDS.values()},
         "weighting": weighting_folder / "weighting.pt",
     }
+
+
+def _label_bytes(example: Example) -> bytes:
+    """Return what tells a labelled frame from another, and is the same on every machine."""
+    return repr((example.stamp_ns, example.classes.tolist(), example.boxes[:, 3:6].round(2).tolist())).encode()
 
 
 def _uses_mixed_precision(recipe: Recipe, device: torch.device) -> bool:

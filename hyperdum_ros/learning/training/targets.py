@@ -21,7 +21,6 @@ RANGE_BIN, FOOT_BIN, FACES_AWAY, CAMERA_CLASS = range(CAMERA_TARGETS)
 DEPTH_CUE_BINS = slice(RANGE_BIN, FOOT_BIN + 1)
 BACKGROUND = 0  # as a CAMERA_CLASS; the classes follow from 1 on
 
-MAX_DEPTH_POINTS = 8000
 MIN_DEPTH_M = 2
 MIN_AWAY_COSINE = 0.3  # with less, an object is seen from the side
 
@@ -129,8 +128,7 @@ def camera_targets(points: NDArray, boxes: NDArray, classes: NDArray, view: Cyli
 
 def _lidar_ranges(points: NDArray, view: CylindricalView, layout: Layout) -> tuple[NDArray, NDArray]:
     """Return the range of the nearest and of the farthest return in each feature. With none, the farthest is 0."""
-    stride = len(points) // MAX_DEPTH_POINTS + 1
-    across, down, range_m = view.locate(points[::stride])
+    across, down, range_m = view.locate(points)
     in_view = (across > 0) & (across < 1) & (down > 0) & (down < 1) & (range_m > MIN_DEPTH_M)
     features = feature_index(across[in_view], down[in_view], layout)
     range_m = range_m[in_view].astype(float)

@@ -13,7 +13,15 @@ from hyperdum_ros.learning.export import write_graphs
 from hyperdum_ros.learning.own_network import DetectorModel, load_detector
 from hyperdum_ros.learning.training import checkpoints, process_group
 from hyperdum_ros.learning.training.calibration_stage import calibrate
-from hyperdum_ros.learning.training.examples import Example, by_source, read_examples
+from hyperdum_ros.learning.training.examples import (
+    HELD_OUT_SHARE,
+    Example,
+    by_source,
+    read_examples,
+    unlabelled_examples,
+)
+from hyperdum_ros.learning.training.masked_images import read_masked_images
+from hyperdum_ros.learning.training.object_files import read_objects
 from hyperdum_ros.learning.training.recipe import Recipe
 from hyperdum_ros.learning.training.retention import MIN_LABELS, kept_classes, label_counts
 from hyperdum_ros.learning.training.stages import TrainedNetwork, TrainingRun, checkpoint_paths, train_network
@@ -48,7 +56,7 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model | None:
             return None
 
     parent_scorer = Scorer.from_calibration(parent.calibration, parent.card.config.class_layer) if parent else None
-    scorer = calibrate(trained.network, run.training, run.held_out, run.recipe, parent_scorer, run.kept_classes)
+    scorer = calibrate(trained.network, run, parent_scorer)
     _write_model(out, run.recipe, trained, scorer, about | _provenance(run))
     checkpoints.clear(path.parent for path in run.checkpoints.values())
     return load_model(out)
@@ -56,6 +64,12 @@ def train(recipe: Recipe, out: Path, about: dict[str, Any]) -> Model | None:
 
 def _prepare_run(recipe: Recipe, parent: DetectorModel | None, out: Path) -> TrainingRun:
     """Read the frames, and settle all that depends on what they hold."""
+    masked_images = read_masked_images(recipe.masks, dict(recipe.mask_classes), recipe.layout)
+    objects = read_objects(recipe.objects, recipe.layout, recipe.settings)
+    training_objects = len(objects) - int(len(objects) * HELD_OUT_SHARE)
+    unlabelled = [
+        example for path in recipe.unlabelled for example in unlabelled_examples(path, recipe.layout, recipe.settings)
+    ]
     training, held_out = read_examples(
         recipe.bags, recipe.simulated_frames, recipe.layout, recipe.settings, recipe.labels
     )
@@ -68,7 +82,11 @@ def _prepare_run(recipe: Recipe, parent: DetectorModel | None, out: Path) -> Tra
         recipe=recipe,
         training=training,
         held_out=held_out,
-        contexts={source: recipe.context_of(source) for source in by_source(training)},
+        unlabelled=unlabelled,
+        objects=objects[:training_objects],
+        held_out_objects=objects[training_objects:],
+        masked_images=masked_images,
+        contexts={source: recipe.context_of(source) for source in by_source([*training, *unlabelled])},
         checkpoints=checkpoint_paths(recipe, training, out / checkpoints.CHECKPOINTS, parent),
         parent=parent,
         kept_classes=kept,
@@ -118,6 +136,12 @@ def _provenance(run: TrainingRun) -> dict[str, Any]:
         "camera_layers": _camera_layers(run),
         "data": _describe_drives(run),
     }
+    if run.recipe.objects:
+        about["pasted_objects"] = {"trained_on": len(run.objects), "calibrated_on": len(run.held_out_objects)}
+    if run.masked_images:
+        about["masked_images"] = len(run.masked_images)
+    if run.unlabelled:
+        about["unlabelled"] = {Path(source).name: len(frames) for source, frames in by_source(run.unlabelled).items()}
     if run.parent:
         about["parent_sha256"] = run.parent.digest()
         about["parent_licence"] = licences_of(run.parent.card.about)
@@ -134,7 +158,8 @@ def _camera_layers(run: TrainingRun) -> Any:
         return run.parent.card.about["camera_layers"]
     if not run.recipe.imagenet:
         return ["random"]
-    return [f"{part.SOURCE} (Apache-2.0; trained on ImageNet-1k)" for part in (MobileNet, ResNetStem)]
+    parts = (MobileNet, ResNetStem) if run.recipe.widths.fault_stem == "resnet18" else (MobileNet,)
+    return [f"{part.SOURCE} (Apache-2.0; trained on ImageNet-1k)" for part in parts]
 
 
 def _describe_drives(run: TrainingRun) -> list[dict[str, Any]]:

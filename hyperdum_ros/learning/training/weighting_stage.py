@@ -1,10 +1,10 @@
 """The fourth stage: the weighting and the layers after fusion learn from faulty sensors. The encoders are frozen."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import cast
 
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
 
 from hyperdum_ros.hdc.gate import Gate
@@ -46,7 +46,7 @@ class GatedDetector(nn.Module):
         with torch.autocast(self.device.type, enabled=False):  # the hypervectors' phases need every bit
             for kind in features:
                 weighted[kind], readings[kind] = self._weigh(kind, features[kind], fault_features[kind], batch)
-        return self.detector.fuse(weighted, batch["table"]).float(), readings
+        return self.detector.fuse(weighted, batch).float(), readings
 
     def _weigh(
         self, kind: str, features: Tensor, fault_features: Tensor, batch: Mapping[str, Tensor]
@@ -79,9 +79,8 @@ def train_weighting(network: GatedDetector, crops: Crops, stage: Stage, detectio
     trained = nn.ModuleList([*network.detector.after_gates(), network.gates])
     trained.train().requires_grad_(True)
 
-    def losses(rng: Generator) -> dict[str, Tensor]:
-        batch = crops.batch(rng, network.device, gated=True)
+    def losses(batch: dict[str, Tensor]) -> dict[str, Tensor]:
         output, _ = network(batch)
         return detection_losses(output, batch)
 
-    stage.run(trained, losses, quick=list(network.gates.parameters()))
+    stage.run(trained, losses, quick=list(network.gates.parameters()), draw=partial(crops.batch, gated=True))

@@ -56,7 +56,7 @@ def _pooled_lidar_features(encoders: FrozenEncoders, crops: Sequence[Crop]) -> T
     """Pool the features of the whole cloud that each crop was cut from, as a gate on a vehicle would see them."""
     by_crop = []
     for crop in crops:
-        raster = torch.from_numpy(Raster(crop.points @ crop.back.T, encoders.layout).on_host())
+        raster = torch.from_numpy(Raster(crop.points, encoders.layout).on_host())
         by_crop.append(pooled_features("lidar", _encode_filled_part(encoders, raster)))
     return {name: torch.cat([pooled[name] for pooled in by_crop]) for name in by_crop[0]}
 

@@ -15,7 +15,7 @@ from hyperdum_ros.runtime.shapes import Shapes
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR, SENSOR_KINDS, SensorKind
 from hyperdum_ros.sensors.needs import SensorNeeds
 from hyperdum_ros.settings import Settings
-from hyperdum_ros.tasks.detection.layout import MAX_CLASSES, Layout
+from hyperdum_ros.tasks.detection.layout import HISTORY, MAX_CLASSES, Layout
 from hyperdum_ros.tasks.detection.output import BoxOutput
 from hyperdum_ros.tasks.detection.range_images import SECTORS
 from hyperdum_ros.tasks.detection.scoring import SCORER_SHAPES, class_layer_shapes, padded_calibration
@@ -45,6 +45,7 @@ class DetectorConfig(TaskConfig):
         check_range("layout.cells", self.layout.cells, 32, 2048)
         check_range("layout.strip_width", self.layout.strip_width, 4, 8192)
         check_range("layout.strip_height", self.layout.strip_height, 4, 1024)
+        check_range("layout.history_s", self.layout.history_s, 0, 10)
         for kind in SENSOR_KINDS.values():
             min_width = 1 if kind.is_primary else 0
             check_range(f"widths.{kind.name}", self.widths.of(kind.name), min_width, 1024)
@@ -120,7 +121,8 @@ def detector_steps(
     camera_gate = GateSpec(widths.camera, layout.camera_patches, patch_dimensions=patch_dimensions)
     steps.append(Step("camera_encoder", (CAMERA.feature_input,), ("camera_features", "camera_symptoms")))
     steps.append(_gate_step(CAMERA, camera_gate))
-    steps.append(Step("head", ("lidar_weighted", "camera_weighted", "table"), ("head",)))
+    history = (HISTORY,) if layout.history_s else ()
+    steps.append(Step("head", ("lidar_weighted", "camera_weighted", "table", *history), ("head",)))
     return tuple(steps)
 
 

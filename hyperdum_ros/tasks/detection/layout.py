@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 MAX_CLASSES = 254  # of any model
+HISTORY = "history"  # the name of the raster of earlier scans, among the inputs
 RASTER_CHANNELS = 16
 HEAD_STRIDE = 2  # raster cells to one cell of the fused map
 CYLINDRICAL_STRIDE = 8  # pixels of a cylindrical image to one camera feature
@@ -32,6 +33,7 @@ class Layout:
     cells: int = 256  # a side of the raster, centred on the base frame
     strip_width: int = 384  # of a cylindrical image, in pixels
     strip_height: int = 96
+    history_s: float = 0.0  # how far back the head also reads earlier scans; 0 for a model that reads none
 
     @property
     def range_m(self) -> float:
@@ -43,7 +45,7 @@ class Layout:
 
     @property
     def coarse(self) -> Self:
-        """The layout of a raster whose cells are the head's, as the radars' are."""
+        """The layout of a raster whose cells are the head's, as are the radars' and the earlier scans'."""
         return replace(self, cell_m=self.head_cell_m, cells=self.cells // HEAD_STRIDE)
 
     @property

@@ -17,7 +17,7 @@ from hyperdum_ros.runtime.model import arrays_of, from_arrays
 from hyperdum_ros.runtime.shapes import Shapes
 from hyperdum_ros.scene.track_scores import STORED_NAME as TRACK_SCORES
 from hyperdum_ros.sensors.kinds import LIDAR, SENSOR_KINDS
-from hyperdum_ros.tasks.detection.layout import CLASSES, HEAT, LOG_SPREAD, OFFSET
+from hyperdum_ros.tasks.detection.layout import CLASSES, HEAT, LOG_SIZE, LOG_SPREAD, OFFSET
 
 # Classes fall into two groups. Any class that is not among the people is a vehicle.
 GROUPS = ("vehicles", "people")
@@ -27,6 +27,7 @@ FEATURES = 11 + FEATURES_PER_KIND * len(SENSOR_KINDS)  # the 11 are 8 of the box
 FIRST_FEATURES = 17  # as first stored, with lidar, camera and radar
 RANGE_SCALE_M = 50  # at which the feature of a box's range is 1
 MAX_LOG_WIDENING = 5  # either way
+MIN_FITTING_SHARE = 0.05
 SCORE_STEPS = np.linspace(0, 1, 101)
 SCORER_SHAPES: Shapes = {
     "objectness": (FEATURES,),
@@ -112,6 +113,18 @@ def fit_widening(evidence: NDArray, squared_errors: NDArray, firmness: float, pr
     return fit_quantile(evidence[has_label], needed_log_factors, 0.9, firmness, prior)
 
 
+def _among_classes_that_fit(probabilities: NDArray, rows: NDArray, limits_m: NDArray) -> NDArray:
+    """Return (N, K + 1) probabilities without the classes for which a box is too long or too short.
+
+    Their share goes to the other classes in proportion, or to `unknown` if those have next to none.
+    """
+    lengths_m = np.exp(rows[:, LOG_SIZE][:, :2].max(1, keepdims=True))
+    fits = (lengths_m >= limits_m[:, 0]) & (lengths_m <= limits_m[:, 1])
+    kept = np.c_[np.where(fits, probabilities[:, :-1], 0), probabilities[:, -1]]
+    kept[:, -1] += np.maximum(MIN_FITTING_SHARE - kept.sum(1), 0)
+    return kept / kept.sum(1, keepdims=True)
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Calibrates the boxes' scores and covariances. Its arrays are stored under their fields' names."""
@@ -123,15 +136,21 @@ class Scorer:
     # Each group's score at SCORE_STEPS, as recalibrated on a rig's labels. At first it is unchanged.
     score_maps: NDArray = field(default_factory=lambda: np.stack([SCORE_STEPS] * len(GROUPS)))
     track_scores: NDArray | None = None  # the tracker's coefficients; None if the model has none of its own
+    class_lengths_m: NDArray | None = None  # (K, 2) the least and greatest length of each class's boxes, if known
 
     @classmethod
     def from_calibration(cls, arrays: Mapping[str, NDArray], layer: ClassLayer | None = None) -> Self:
         """Build it from a model's calibration. Without a class `layer`, it only maps the scores that it is given."""
         track_scores = arrays.get(TRACK_SCORES)
         if layer is None:
-            return from_arrays(cls, arrays, layer="softmax", layers=None, track_scores=track_scores)
+            return from_arrays(
+                cls, arrays, layer="softmax", layers=None, track_scores=track_scores, class_lengths_m=None
+            )
         layers = from_arrays(ClassLayers, arrays, densities=from_arrays(LogitDensities, arrays))
-        return from_arrays(cls, arrays, layer=layer, layers=layers, track_scores=track_scores)
+        lengths_m = arrays.get("class_lengths_m")
+        return from_arrays(
+            cls, arrays, layer=layer, layers=layers, track_scores=track_scores, class_lengths_m=lengths_m
+        )
 
     def calibration(self) -> dict[str, NDArray]:
         """Return its arrays, as a model stores them."""
@@ -143,6 +162,8 @@ class Scorer:
         """Return (N, K + 1) scores: the probability of a hit, times that of each class. The last is for `unknown`."""
         assert self.layers
         class_probabilities = self.layers.probabilities(rows[:, CLASSES:], self.layer)
+        if self.class_lengths_m is not None:
+            class_probabilities = _among_classes_that_fit(class_probabilities, rows, self.class_lengths_m)
         hit_probability = sigmoid(evidence @ self.objectness)
         return self.apply_score_maps(hit_probability[:, None] * class_probabilities, classes)
 

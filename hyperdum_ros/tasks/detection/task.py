@@ -19,8 +19,9 @@ from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.boxes import CENTRE, SIZE, YAW
 from hyperdum_ros.tasks.detection.coverage import Coverage
 from hyperdum_ros.tasks.detection.cylindrical_images import CylindricalView, view_at_stamp
+from hyperdum_ros.tasks.detection.history import ScanHistory
 from hyperdum_ros.tasks.detection.inputs import CylindricalImages, Raster
-from hyperdum_ros.tasks.detection.layout import HEAD_STRIDE, Layout
+from hyperdum_ros.tasks.detection.layout import HEAD_STRIDE, HISTORY, Layout
 from hyperdum_ros.tasks.detection.lift import Lift, plan_lift
 from hyperdum_ros.tasks.detection.peaks import boxes_of, covariances_of, find_objects, is_own_body
 from hyperdum_ros.tasks.detection.places import camera_at, sector_at
@@ -57,6 +58,8 @@ class DetectionTask(Task["DetectorConfig"]):
         self.layout = self.config.layout
         self.scorer = Scorer.from_calibration(model.calibration, layer)
         self.coverage = Coverage(model.usual_returns)
+        self._history = ScanHistory(self.layout.history_s)
+        self._latest_frame: Frame | None = None
         self._radar_returns: dict[str, NDArray] = {}  # each radar's latest targets, counted by sector
 
     def inputs(self, frame: Frame) -> dict[str, Raster | CylindricalImages | NDArray]:
@@ -70,6 +73,9 @@ class DetectionTask(Task["DetectorConfig"]):
             CAMERA.feature_input: CylindricalImages(images, self.layout),
             "table": self._table(frame, views),
         }
+        if self.layout.history_s:
+            inputs[HISTORY] = Raster(self._history.points(frame), self.layout.coarse)
+            self._latest_frame = frame
         if frame.radars:
             inputs[RADAR.feature_input] = Raster(frame.merged(RADAR.name), self.layout.coarse)
             inputs[RADAR.fault_input] = self._radar_range_images(measured)
@@ -92,6 +98,8 @@ class DetectionTask(Task["DetectorConfig"]):
 
     def remember(self, nominal: Collection[str]) -> None:
         self.coverage.learn(nominal)
+        if self._latest_frame:
+            self._history.remember(self._latest_frame, nominal)
 
     def decode(self, frame: Frame, outputs: Mapping[str, NDArray], result: Result) -> Result:
         classes = self.layout.classes

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from hyperdum_ros.sensors.kinds import CAMERA, LIDAR, RADAR
-from hyperdum_ros.tasks.detection.layout import Layout
+from hyperdum_ros.tasks.detection.layout import HISTORY, Layout
 from hyperdum_ros.tasks.detection.networks.encoders import CameraEncoder, LidarEncoder, RadarEncoder
 from hyperdum_ros.tasks.detection.networks.fault_features import RangeImageFaultFeatures
 from hyperdum_ros.tasks.detection.networks.fusion import FusionHead, RadarFusion
@@ -22,9 +22,9 @@ class Detector(nn.Module):
 
     def __init__(self, layout: Layout, widths: Widths) -> None:
         super().__init__()
-        self.lidar_encoder = LidarEncoder(widths.lidar)
-        self.camera_encoder = CameraEncoder(widths.camera)
-        self.head = FusionHead(widths.lidar, widths.camera, widths.fusion, layout)
+        self.lidar_encoder = LidarEncoder(widths.lidar, widths.blocks)
+        self.camera_encoder = CameraEncoder(widths.camera, widths.fault_stem)
+        self.head = FusionHead(layout, widths)
         self.lidar_symptoms = RangeImageFaultFeatures(RANGE_IMAGE_CHANNELS, widths.lidar)
         self.has_radar = bool(widths.radar)
         if self.has_radar:
@@ -46,7 +46,7 @@ class Detector(nn.Module):
         if kind != CAMERA.name:
             return self.get_submodule(f"{kind}_symptoms")(seen)
         encoder = self.camera_encoder
-        return encoder.symptoms(encoder.stem(encoder.normalised(seen)))
+        return encoder.fault_features(encoder.normalised(seen))
 
     def cloud_features(self, features: Mapping[str, Tensor]) -> Tensor:
         """Return the lidars' and the radars' features as one map."""
@@ -54,9 +54,9 @@ class Detector(nn.Module):
             return self.radar_fusion(features[LIDAR.name], features[RADAR.name])
         return features[LIDAR.name]
 
-    def fuse(self, features: Mapping[str, Tensor], table: Tensor) -> Tensor:
-        """Return the head's map, from each kind of sensor's features and the lift table."""
-        return self.head(self.cloud_features(features), features[CAMERA.name], table)
+    def fuse(self, features: Mapping[str, Tensor], batch: Mapping[str, Tensor]) -> Tensor:
+        """Return the head's map, from each kind of sensor's features, and the batch's lift table and earlier scans."""
+        return self.head(self.cloud_features(features), features[CAMERA.name], batch["table"], batch.get(HISTORY))
 
     def encoders(self, camera: bool = True) -> list[nn.Module]:
         """Return the trainable modules that `encode` runs, with or without the cameras'."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hyperdum_ros.tasks.detection.layout import CYLINDRICAL_PATCH
-from hyperdum_ros.tasks.detection.networks.blocks import conv
+from hyperdum_ros.tasks.detection.networks.blocks import Residual, conv
+from hyperdum_ros.tasks.detection.networks.imagenet import MobileNet
 from hyperdum_ros.tasks.detection.range_images import ROWS
 
 WIDTH = 48
@@ -40,6 +41,33 @@ class CameraFaultFeatures(nn.Sequential):
             GlobalContext(fault_features),
             nn.AvgPool2d((patch_height // CAMERA_STRIDE, patch_width // CAMERA_STRIDE)),
         )
+
+
+class SharedStemFaultFeatures(nn.Module):
+    """Makes a vector for each patch from what the MobileNet has computed anyway, and a thin look at the pixels.
+
+    Noise and blur show in the pixels and the early features, and drops and glare in the coarse ones.
+    """
+
+    PIXEL_WIDTH = 16
+
+    def __init__(self, fault_features: int) -> None:
+        super().__init__()
+        patch_height, patch_width = CYLINDRICAL_PATCH
+        self.pixels = nn.Sequential(conv(3, self.PIXEL_WIDTH, 4, 2), conv(self.PIXEL_WIDTH, self.PIXEL_WIDTH, 2, 2))
+        self.texture = nn.Sequential(
+            conv(self.PIXEL_WIDTH + MobileNet.EARLY_WIDTH, 32, kernel=2, stride=2), conv(32, WIDTH, stride=2)
+        )
+        self.content = conv(MobileNet.COARSE_WIDTH, WIDTH, 1)
+        self.patches = nn.Sequential(
+            Residual(WIDTH),
+            GlobalContext(fault_features),
+            nn.AvgPool2d((patch_height // CAMERA_STRIDE, patch_width // CAMERA_STRIDE)),
+        )
+
+    def forward(self, images: Tensor, early: Tensor, coarse: Tensor) -> Tensor:
+        texture = self.texture(torch.cat([self.pixels(images), early], 1))
+        return self.patches(texture + self.content(coarse))
 
 
 class RangeImageFaultFeatures(nn.Module):

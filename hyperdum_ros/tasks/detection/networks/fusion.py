@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hyperdum_ros.tasks.detection.layout import CLASSES, DEPTH_BINS, DEPTH_CUES, HEAT, Layout
+from hyperdum_ros.tasks.detection.layout import CLASSES, DEPTH_BINS, DEPTH_CUES, HEAT, RASTER_CHANNELS, Layout
 from hyperdum_ros.tasks.detection.networks.blocks import Residual, UNetLevel, conv
+from hyperdum_ros.tasks.detection.widths import Widths
 
 DEPTH_GAIN = 6  # on a depth bin's probability, which is small
 INITIAL_HEAT_LOGIT = -4.0  # nearly every cell is empty
@@ -57,32 +58,42 @@ class RadarFusion(nn.Conv2d):
 
 
 class FusionHead(nn.Module):
-    """Joins the lidar features with the lifted camera features, and predicts the head's map by a U-Net."""
+    """Joins the lidar features, the lifted camera features and any earlier scans, and predicts the head's map."""
 
-    def __init__(self, lidar_width: int, camera_width: int, widths: tuple[int, int, int], layout: Layout) -> None:
+    def __init__(self, layout: Layout, widths: Widths) -> None:
         super().__init__()
-        fine, middle, coarse = widths
-        self.lift = Lift(camera_width, layout)
-        coarsest = UNetLevel(middle, coarse, Residual(coarse), conv(coarse, coarse))
-        self.layers = nn.Sequential(
-            conv(lidar_width + Lift.WIDTH, fine),
-            UNetLevel(fine, middle, Residual(middle), coarsest, Residual(middle)),
-            conv(fine, fine * 3 // 2),
-        )
-        self.out = nn.Conv2d(fine * 3 // 2, CLASSES + len(layout.classes), 1)
+        fine, middle, coarse = widths.fusion
+        self.lift = Lift(widths.camera, layout)
+        self._history_width = RASTER_CHANNELS if layout.history_s else 0
+        inputs = widths.lidar + Lift.WIDTH + self._history_width
+        if widths.blocks == "light":
+            mix = conv(inputs, fine, 1)
+            inner = [UNetLevel(middle, coarse, Residual(coarse)), conv(middle, middle)]
+            last_width = fine
+        else:
+            mix = conv(inputs, fine)
+            coarsest = UNetLevel(middle, coarse, Residual(coarse), conv(coarse, coarse))
+            inner = [Residual(middle), coarsest, Residual(middle)]
+            last_width = fine * 3 // 2
+        self.layers = nn.Sequential(mix, UNetLevel(fine, middle, *inner), conv(fine, last_width))
+        self.out = nn.Conv2d(last_width, CLASSES + len(layout.classes), 1)
         with torch.no_grad():
             self.out.weight *= 0.1
             bias = self.out.get_parameter("bias")
             bias.zero_()
             bias[HEAT] = INITIAL_HEAT_LOGIT
 
-    def forward(self, lidar: Tensor, camera: Tensor, table: Tensor) -> Tensor:
-        return self.from_fused(self.fused(lidar, camera, table))
+    def forward(self, lidar: Tensor, camera: Tensor, table: Tensor, history: Tensor | None = None) -> Tensor:
+        return self.from_fused(self.fused(lidar, camera, table, history))
 
-    def fused(self, lidar: Tensor, camera: Tensor, table: Tensor) -> Tensor:
-        """Return the first features in which the sensors are mixed."""
+    def fused(self, lidar: Tensor, camera: Tensor, table: Tensor, history: Tensor | None = None) -> Tensor:
+        """Return the first features in which the sensors are mixed. Without a `history`, there are no earlier scans."""
         mix, _, _ = self.layers
-        return mix(torch.cat([lidar, self.lift(camera, table)], 1))
+        parts = [lidar, self.lift(camera, table)]
+        if self._history_width:
+            no_history_shape = (lidar.shape[0], self._history_width, *lidar.shape[2:])
+            parts.append(lidar.new_zeros(no_history_shape) if history is None else history)
+        return mix(torch.cat(parts, 1))
 
     def from_fused(self, fused: Tensor) -> Tensor:
         """Return the head's map from those features."""

@@ -96,8 +96,10 @@ class MobileNet(Pretrained):
 
     SOURCE = "timm/mobilenetv3_large_100.ra_in1k"
     FIRST_LAYER = "conv_stem"
-    FINE_WIDTH = 40  # channels at an 8th of the image's size
+    EARLY_WIDTH = 24  # channels at a quarter of the image's size
+    FINE_WIDTH = 40  # at an 8th
     COARSE_WIDTH = 112  # and at a 16th
+    EARLY_STAGES = 2
     FINE_STAGES = 3
     STAGES = (  # the arguments of each Bottleneck
         ((16, 16, 16, 3, 1, 0),),
@@ -128,12 +130,13 @@ class MobileNet(Pretrained):
                 folded |= _fold_batch_norm(weights, convolution=f"{prefix}{name}", norm=f"{prefix}bn{number}")
         super().adopt(folded)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the features at an 8th and at a 16th of the images' size."""
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the features at a quarter, an 8th and a 16th of the images' size."""
         stem = functional.hardswish(self.conv_stem(images))
-        fine = self.blocks[: self.FINE_STAGES](stem)
+        early = self.blocks[: self.EARLY_STAGES](stem)
+        fine = self.blocks[self.EARLY_STAGES : self.FINE_STAGES](early)
         coarse = self.blocks[self.FINE_STAGES :](fine)
-        return fine, coarse
+        return early, fine, coarse
 
 
 def _fold_batch_norm(weights: Mapping[str, Tensor], convolution: str, norm: str) -> dict[str, Tensor]:
