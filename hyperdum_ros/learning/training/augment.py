@@ -58,8 +58,8 @@ def vary_lidar(points: NDArray, rng: Generator) -> NDArray:
 
 def drop_points(points: NDArray, kept_share_range: tuple[float, float], rng: Generator) -> NDArray:
     """Keep a random share of the points, which is drawn from that range. A share over 1 keeps all."""
-    draws = rng.random(len(points))
-    return points[draws < rng.uniform(*kept_share_range)]
+    draws = rng.random(len(points), np.float32)
+    return points.compress(draws < rng.uniform(*kept_share_range), 0)
 
 
 def _drop_beams(points: NDArray, rng: Generator) -> NDArray:
@@ -67,14 +67,14 @@ def _drop_beams(points: NDArray, rng: Generator) -> NDArray:
     slope = (points[:, 2] - LIDAR_HEIGHT_M) / (np.hypot(points[:, 0], points[:, 1]) + 1e-3)
     spacing = rng.uniform(0.014, 0.035)
     phase = (slope / spacing + rng.random()) % 1
-    return points[phase < BEAM_WIDTH / spacing]
+    return points.compress(phase < BEAM_WIDTH / spacing, 0)
 
 
 def _add_second_lidar(points: NDArray, rng: Generator) -> NDArray:
     """Add a noisy copy of the points, as from a second lidar that is slightly misaligned."""
     misalignment_m = rng.normal(0, [0.06, 0.06, 0.12])
-    second = points + misalignment_m + rng.normal(0, 0.03, points.shape)
-    return np.concatenate([points, second.astype(np.float32)])
+    second = points + misalignment_m.astype(np.float32) + 0.03 * rng.standard_normal(points.shape, np.float32)
+    return np.concatenate([points, second])
 
 
 def vary_history(history: NDArray, kept_share: float, rng: Generator) -> tuple[NDArray, bool]:

@@ -20,7 +20,7 @@ from hyperdum_ros.tasks.detection.matching import groups_of
 
 NIGHT_SHARE = 0.15
 FAULT_SHARE = 0.3
-MAX_DEPTH_POINTS = 8000
+MAX_DEPTH_POINTS = 4000
 # The camera soon knows the few real people by heart. If it always showed them, the network would reject any person
 # that the camera does not recognise.
 ERASED_PEOPLE_SHARE = 0.5

@@ -51,7 +51,7 @@ SUDDEN_FAULT_SHARE = 0.25  # of a lidar's faults, which are so new that nominal 
 SHORT_DRIVE_FRAMES = 60  # the frames of a shorter drive are drawn no more often than those of one this long
 BOX_OVERHANG_M = 3  # a box with its centre this far outside a crop may still reach into it
 BOX_MARGIN_M = 0.2
-ROAD_M = 0.12  # a lower return says nothing of the box above it
+ROAD_M = 0.12  # a return this near to the road says nothing of the box above it
 IMAGES_PER_CROP = 0.7  # masked images fill a batch up to this many
 MAX_OWN_CUTOUTS = 2500  # a drive shows the same few objects again and again
 LARGE_INPUTS = (LIDAR.feature_input, RADAR.feature_input, HISTORY)
@@ -206,12 +206,12 @@ class Crops:
     def _targets(
         self, example: Example, window: CropWindow, returns: NDArray, camera: CameraSample | None, cells: NDArray
     ) -> dict[str, NDArray]:
-        """Return the head's targets. A box is learned only if it holds one of the returns, or if the camera shows it."""
+        """Return the head's targets. A box is learned only if it holds a return, or if the camera shows it."""
         boxes = augment.transform_boxes(example.boxes, window.matrix, window.shift_m)
         is_near = window.may_overlap(boxes)
         boxes = boxes[is_near]
-        above_road = returns.compress(returns[:, 2] > window.shift_m[2] + ROAD_M, 0)
-        is_detectable = _boxes_with_points(containing_box(above_road, boxes, BOX_MARGIN_M), len(boxes))
+        off_road = returns.compress(np.abs(returns[:, 2] - window.shift_m[2]) > ROAD_M, 0)
+        is_detectable = _boxes_with_points(containing_box(off_road, boxes, BOX_MARGIN_M), len(boxes))
         if camera:
             is_detectable |= camera.shows_box[is_near]
         classes = target_classes(example.classes[is_near], is_detectable, self.layout)

@@ -57,7 +57,7 @@ class RadarCloud(NamedTuple):
 
 @dataclass(frozen=True)
 class Example:
-    """One frame with its labels, flattened as the network sees it. Its cameras and origins are where they really are."""
+    """One frame with its labels, flattened as the network sees it. Its sensors are where they really are."""
 
     source: str  # its bag's path, or SIMULATED
     points: NDArray  # (N, 3) of all lidars

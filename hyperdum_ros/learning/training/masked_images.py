@@ -35,7 +35,7 @@ class MaskedImage:
 
 
 def read_masked_images(folders: Sequence[Path], names: Mapping[int, str], layout: Layout) -> list[MaskedImage]:
-    """Read each NAME.mask.png with the image whose name starts with NAME and a dot. `names` are of the masks' values."""
+    """Read each NAME.mask.png with the image whose name starts with NAME and a dot. `names` are by mask value."""
     class_by_value = np.full(256, BACKGROUND, np.uint8)
     for value, name in names.items():
         if class_of(name, layout.classes) == OTHER:
@@ -46,9 +46,7 @@ def read_masked_images(folders: Sequence[Path], names: Mapping[int, str], layout
     for folder in folders:
         masks = sorted(folder.glob(f"*{MASK_SUFFIX}"))
         if not masks:
-            raise InputError(
-                f"{folder} has no masks. Each is NAME{MASK_SUFFIX}, beside its image NAME.jpg or NAME.png."
-            )
+            raise InputError(f"{folder} has no masks. Each is NAME{MASK_SUFFIX}, beside an image such as NAME.jpg.")
         pictures = defaultdict(list)
         for path in sorted(set(folder.iterdir()) - set(masks)):
             if path.suffix.lower() in IMAGE_SUFFIXES:

@@ -13,7 +13,8 @@ from hyperdum_ros.tasks.detection.boxes import HEIGHT, LENGTH, WIDTH, YAW, X, Y
 WINDOW_RAD = 2 * np.pi / 64  # the beams in one such window of azimuth stand for the lidar's in every direction
 MIN_DEPTH_M = 0.7
 MAX_BEAM_DIVERGENCE_RAD = 0.001
-IMAGE_SIDE = 128  # pixels along the longer side of a depth image
+PIXEL_M = 0.035  # of a depth image, at the object
+MAX_IMAGE_SIDE = 128  # pixels
 NO_HIT_M = 1e9
 ROAD_HEIGHT_M = 0.3  # lower points hide nothing, and an object may stand on them
 MAX_POINTS_INSIDE = 1  # of the real scan, within an object's box
@@ -71,12 +72,15 @@ def scan_spheres(
     discs = _discs(spheres, origin, cos, sin, MAX_BEAM_DIVERGENCE_RAD * range_m * divergence)
     if discs[:, DEPTH].min() < MIN_DEPTH_M:
         return nothing
-    depths_m, low, pixel = _depth_image(discs)
-    high = low + pixel * np.array(depths_m.shape)
-
+    radii = discs[:, 3]
+    low = np.array([(discs[:, TANGENT] - radii).min(), (discs[:, SLOPE] - radii).min()])
+    high = np.array([(discs[:, TANGENT] + radii).max(), (discs[:, SLOPE] + radii).max()])
     rays, indices = _rays_between(points, is_unoccluded, origin, cos, sin, low[0], high[0])
-    if not len(rays) or _is_occupied(points[indices], box):
+    if not len(rays) or _is_occupied(points, indices, box):
         return nothing
+
+    pixel = max(PIXEL_M / range_m, (high - low).max() / MAX_IMAGE_SIDE)
+    depths_m = _depth_image(discs, low, high, pixel)
     occluders_m = _occluder_image(rays, origin[2], depths_m, low, pixel)
 
     window_starts = np.arange(low[0] - phase * WINDOW_RAD, high[0], WINDOW_RAD)
@@ -84,8 +88,9 @@ def scan_spheres(
     returns = np.empty(len(hits), np.bool_)
     count = 0
     for window_start in window_starts:
-        for azimuth, slope in beams:
-            tangent = window_start + azimuth
+        for k in range(len(beams)):
+            tangent = window_start + beams[k, 0]
+            slope = beams[k, 1]
             depth_m = _depth_at(depths_m, low, pixel, tangent, slope)
             if depth_m < NO_HIT_M:
                 hits[count] = (depth_m * (cos - tangent * sin), depth_m * (sin + tangent * cos), depth_m * slope)
@@ -114,12 +119,8 @@ def _discs(spheres: NDArray, origin: NDArray, cos: float, sin: float, widening_m
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _depth_image(discs: NDArray) -> tuple[NDArray, NDArray, float]:
-    """Return the nearest depth by tangent and slope, the (2,) tangent and slope of its corner, and a pixel's size."""
-    radii = discs[:, 3]
-    low = np.array([(discs[:, TANGENT] - radii).min(), (discs[:, SLOPE] - radii).min()])
-    high = np.array([(discs[:, TANGENT] + radii).max(), (discs[:, SLOPE] + radii).max()])
-    pixel = (high - low).max() / IMAGE_SIDE
+def _depth_image(discs: NDArray, low: NDArray, high: NDArray, pixel: float) -> NDArray:
+    """Return the nearest depth by tangent and slope, from the (2,) `low` corner to the `high` one."""
     depths_m = np.full((int((high[0] - low[0]) / pixel) + 1, int((high[1] - low[1]) / pixel) + 1), NO_HIT_M)
     for depth_m, tangent, slope, radius in discs:
         column = (tangent - low[0]) / pixel
@@ -130,10 +131,10 @@ def _depth_image(discs: NDArray) -> tuple[NDArray, NDArray, float]:
                 squared_bulge = reach * reach - (i + 0.5 - column) ** 2 - (j + 0.5 - row) ** 2
                 if squared_bulge > 0:
                     depths_m[i, j] = min(depths_m[i, j], depth_m * (1 - pixel * np.sqrt(squared_bulge)))
-    return depths_m, low, pixel
+    return depths_m
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@numba.njit(cache=True, nogil=True, fastmath=True, inline="always")
 def _depth_at(depths_m: NDArray, low: NDArray, pixel: float, tangent: float, slope: float) -> float:
     column = (tangent - low[0]) / pixel
     row = (slope - low[1]) / pixel
@@ -166,15 +167,16 @@ def _rays_between(
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _is_occupied(points: NDArray, box: NDArray) -> bool:
-    """Tell whether something already stands within the box."""
+def _is_occupied(points: NDArray, indices: NDArray, box: NDArray) -> bool:
+    """Tell whether the points at those indices show that something already stands within the box."""
     cos = np.cos(box[YAW])
     sin = np.sin(box[YAW])
     inside = 0
-    for x, y, z in points:
-        along_m = abs((x - box[X]) * cos + (y - box[Y]) * sin)
-        across_m = abs((y - box[Y]) * cos - (x - box[X]) * sin)
-        if along_m < box[LENGTH] / 2 and across_m < box[WIDTH] / 2 and ROAD_HEIGHT_M < z < box[HEIGHT]:
+    for i in indices:
+        x = points[i, 0] - box[X]
+        y = points[i, 1] - box[Y]
+        is_over_footprint = abs(x * cos + y * sin) < box[LENGTH] / 2 and abs(y * cos - x * sin) < box[WIDTH] / 2
+        if is_over_footprint and ROAD_HEIGHT_M < points[i, 2] < box[HEIGHT]:
             inside += 1
     return inside > MAX_POINTS_INSIDE
 
@@ -186,7 +188,8 @@ def _occluder_image(rays: NDArray, lidar_height_m: float, depths_m: NDArray, low
     half_width = OCCLUDER_HALF_WIDTH / pixel
     half_height = OCCLUDER_HALF_HEIGHT / pixel
     farthest_m = np.where(depths_m < NO_HIT_M, depths_m, 0).max()
-    for depth_m, tangent, slope in rays:
+    for k in range(len(rays)):
+        depth_m, tangent, slope = rays[k, DEPTH], rays[k, TANGENT], rays[k, SLOPE]
         if depth_m > farthest_m or slope * depth_m + lidar_height_m < ROAD_HEIGHT_M:
             continue
         column = (tangent - low[0]) / pixel

@@ -27,15 +27,17 @@ SHARE_BY_MAKER: dict[Callable[[Generator], SphereModel], float] = {
 MODEL_COUNT = 900
 CLUTTER_COUNT = 300  # of shrunk vehicles
 # The most attempts to place each kind of object, in one crop.
-MAX_VEHICLES = 11
+MAX_VEHICLES = 14
 MAX_PEOPLE = 7
 MAX_MODELS = 9
 MAX_CLUTTER = 2
 GROUP_SHARE = 0.4  # of people, who stand beside the previous one
 PARKED_SHARE = 0.55  # of vehicles, which stand in a row with another
 CLOSE_SHARE = 0.2  # of people and furniture, if the crop holds the lidar
+SHADOW_REACH = 1.6  # times the reach, which takes in the corners of a turned crop
 LIDAR_NOISE_M = 0.02
 MIN_VISIBLE_SHARE = 0.6  # of an object's beams, for the camera to see it too
+MAX_EARLIER_RETURNS = 600
 MOVING_SHARE = 0.35
 WALKING_MPS = (0.5, 2)
 DRIVING_MPS = (1, 14)
@@ -111,8 +113,14 @@ class _Scene:
         self._centre = centre
         self._reach_m = reach_m
         self._rng = rng
-        self._points = example.points
-        self._is_unoccluded = np.ones(len(example.points), bool)
+        # Only points around the reach, or between it and the lidar, can hide an object or lie in a shadow that matters.
+        low = np.minimum(centre - SHADOW_REACH * reach_m, self._origin[:2]).astype(np.float32)
+        high = np.maximum(centre + SHADOW_REACH * reach_m, self._origin[:2]).astype(np.float32)
+        x, y, _ = example.points.T
+        is_near = (x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1])
+        self._far_points = example.points.compress(~is_near, 0)
+        self._points = example.points.compress(is_near, 0)
+        self._is_unoccluded = np.ones(len(self._points), bool)
         self._boxes = example.boxes.astype(float)
         self._classes = example.classes
         self._history = [example.history]
@@ -121,7 +129,7 @@ class _Scene:
         self._seen_places = sample[self._is_within_reach(sample)]
 
     def example(self) -> Example:
-        points = self._points.compress(self._is_unoccluded, 0)
+        points = np.concatenate([self._points.compress(self._is_unoccluded, 0), self._far_points])
         history = np.concatenate(self._history, dtype=np.float32)
         return replace(self._original, points=points, boxes=self._boxes, classes=self._classes, history=history)
 
@@ -170,7 +178,7 @@ class _Scene:
         size = model.size * scale
         ground_m = rng.normal(0, 0.04)
         box = np.array([*position, ground_m + size[2] / 2, *size, yaw])
-        overlaps_m2 = footprint_overlaps(np.tile(box, (len(self._boxes), 1)), self._boxes)
+        overlaps_m2 = footprint_overlaps(box[None].repeat(len(self._boxes), 0), self._boxes)
         if overlaps_m2.sum() > 0.05:
             return
 
@@ -182,6 +190,9 @@ class _Scene:
         )
         if not len(hits):
             return
+        if model.is_real:  # its spheres bulge beyond the points that they stand for
+            in_box = (hits - box[:3]) @ turn(yaw)
+            hits = in_box.clip(-size / 2, size / 2) @ turn(yaw).T + box[:3]
         returns = augment.drop_points(hits[is_return], (0.6, 1.6), rng)  # dark clothes and paint return little
         returns += rng.normal(0, LIDAR_NOISE_M, returns.shape)
         self._points = np.concatenate([self._points, returns], dtype=np.float32)
@@ -201,7 +212,7 @@ class _Scene:
     def _open_position(self) -> NDArray:
         """Return a (2,) position in front of something that the lidar sees, or anywhere within reach."""
         rng = self._rng
-        if len(self._seen_places) and rng.random() < 0.55:
+        if len(self._seen_places) and rng.random() < 0.7:
             rays = self._seen_places[rng.integers(len(self._seen_places), size=3)] - self._origin[:2]
             ray = rays[np.square(rays).sum(1).argmax()]
             return self._origin[:2] + ray * (1 - rng.uniform(0.5, 4) / max(math.hypot(*ray), 5))
@@ -219,7 +230,7 @@ def _earlier_returns(hits: NDArray, label: str | None, yaw: float, rng: Generato
     speed_mps = 0.0
     if label not in (None, UNCLASSED) and rng.random() < MOVING_SHARE:
         speed_mps = rng.uniform(*(WALKING_MPS if label == "pedestrian" else DRIVING_MPS))
-    chosen = hits[rng.integers(len(hits), size=int(len(hits) * rng.uniform(0, 2.5)))]
+    chosen = hits[rng.integers(len(hits), size=min(int(len(hits) * rng.uniform(0, 2.5)), MAX_EARLIER_RETURNS))]
     ages_s = rng.uniform(0.1, 0.3) + 0.33 * rng.integers(3, size=(len(chosen), 1))
     trail_m = ages_s * speed_mps * np.array([math.cos(yaw), math.sin(yaw), 0])
     return chosen - trail_m + rng.normal(0, [0.05, 0.05, 0.12], chosen.shape)

@@ -1,5 +1,6 @@
 """The training targets of a crop, for the head and for the camera's auxiliary loss."""
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,41 +55,68 @@ def box_targets(centres: NDArray, boxes: NDArray, classes: NDArray, cell_m: floa
     shares = np.zeros(shape, np.float32)
     cell_classes = np.zeros(shape, np.int64)
     cell_boxes = np.ones((*shape, 8), np.float32)
-    for box, box_class in zip(boxes, classes, strict=True):
-        sigmas_m = np.maximum(box[3:5] / [5.5, 3.5], 0.55 * cell_m)  # along and across the box
-        centre_cell = (box[:2] - centres[0, 0]) / cell_m
-        window = _window(centre_cell, radius_cells=2.2 * sigmas_m.max() / cell_m)
-        offsets_m = box[:2] - centres[window]
-        gaussian = _gaussian(offsets_m, sigmas_m, yaw=box[6])
-        is_off_map = min(centre_cell) < -0.5 or max(centre_cell) > len(heat) - 0.5
-        if box_class == OTHER or is_off_map:
-            counted[window][gaussian > IGNORED_HEAT] = 0
-            continue
-
-        gaussian /= gaussian.max()
-        is_positive = gaussian > POSITIVE_HEAT
-        is_assigned = is_positive & (gaussian > heat[window])  # where two boxes overlap, the hotter one has the cell
-        away_cosine = np.cos(box[6] - np.arctan2(box[1], box[0]))
-        shares[window][is_assigned] = gaussian[is_assigned] / gaussian[is_positive].sum()
-        cell_classes[window][is_assigned] = box_class
-        cell_boxes[window][is_assigned] = (*box, away_cosine)
-        cell_boxes[window][is_assigned, :2] = offsets_m[is_assigned]
-        heat[window] = np.maximum(heat[window], gaussian)
+    _draw_boxes(centres[0, 0], cell_m, boxes, classes, heat, counted, shares, cell_classes, cell_boxes)
     counted = np.maximum(counted, heat == 1)
     return {"heat": heat, "counted": counted, "share": shares, "kinds": cell_classes, "boxes": cell_boxes}
 
 
-def _window(centre_cell: NDArray, radius_cells: float) -> tuple[slice, ...]:
-    """Return the rows and columns within that radius of a fractional cell index."""
-    return tuple(slice(max(int(at - radius_cells), 0), max(int(at + radius_cells) + 2, 0)) for at in centre_cell)
+@numba.njit(cache=True, nogil=True)
+def _draw_boxes(
+    first_centre: NDArray,
+    cell_m: float,
+    boxes: NDArray,
+    classes: NDArray,
+    heat: NDArray,
+    counted: NDArray,
+    shares: NDArray,
+    cell_classes: NDArray,
+    cell_boxes: NDArray,
+) -> None:
+    """Write each box into the maps of `box_targets`. `first_centre` is the (2,) centre of their first cell."""
+    for index in range(len(boxes)):
+        box = boxes[index]
+        centre_cell = (box[:2] - first_centre) / cell_m
+        first_row, first_column, gaussian = _gaussian(centre_cell, box, cell_m, len(heat))
+        is_ignored = classes[index] == OTHER or centre_cell.min() < -0.5 or centre_cell.max() > len(heat) - 0.5
+        total = 1.0
+        if not is_ignored:
+            gaussian /= gaussian.max()
+            total = np.where(gaussian > POSITIVE_HEAT, gaussian, 0).sum()
+        for (i, j), value in np.ndenumerate(gaussian):
+            row = first_row + i
+            column = first_column + j
+            if is_ignored:
+                if value > IGNORED_HEAT:
+                    counted[row, column] = 0
+                continue
+            if value > max(POSITIVE_HEAT, heat[row, column]):  # where two boxes overlap, the hotter one has the cell
+                shares[row, column] = value / total
+                cell_classes[row, column] = classes[index]
+                cell_boxes[row, column, :AWAY_COSINE] = box
+                cell_boxes[row, column, 0] = (centre_cell[0] - row) * cell_m
+                cell_boxes[row, column, 1] = (centre_cell[1] - column) * cell_m
+                cell_boxes[row, column, AWAY_COSINE] = np.cos(box[6] - np.arctan2(box[1], box[0]))
+            heat[row, column] = max(heat[row, column], value)
 
 
-def _gaussian(offsets_m: NDArray, sigmas_m: NDArray, yaw: float) -> NDArray:
-    """Return a Gaussian of height 1 at (..., 2) offsets from its centre, with its axes rotated by the yaw."""
-    cos = np.cos(yaw)
-    sin = np.sin(yaw)
-    whitening = np.array([[cos, -sin], [sin, cos]]) / sigmas_m
-    return np.exp(-0.5 * np.square(offsets_m @ whitening).sum(-1))
+@numba.njit(cache=True, nogil=True)
+def _gaussian(centre_cell: NDArray, box: NDArray, cell_m: float, cells: int) -> tuple[int, int, NDArray]:
+    """Return the first row and column of the cells around a box, and its Gaussian of height 1 over those cells."""
+    along_cells = max(box[3] / 5.5 / cell_m, 0.55)  # the standard deviations
+    across_cells = max(box[4] / 3.5 / cell_m, 0.55)
+    radius_cells = 2.2 * max(along_cells, across_cells)
+    starts = (centre_cell - radius_cells).astype(np.int64).clip(0, cells)
+    stops = ((centre_cell + radius_cells).astype(np.int64) + 2).clip(0, cells)
+    cos = np.cos(box[6])
+    sin = np.sin(box[6])
+    gaussian = np.empty((stops[0] - starts[0], stops[1] - starts[1]))
+    for i, j in np.ndindex(gaussian.shape):
+        x = centre_cell[0] - starts[0] - i
+        y = centre_cell[1] - starts[1] - j
+        along = (x * cos + y * sin) / along_cells
+        across = (y * cos - x * sin) / across_cells
+        gaussian[i, j] = np.exp(-0.5 * (along * along + across * across))
+    return starts[0], starts[1], gaussian
 
 
 def camera_targets(points: NDArray, boxes: NDArray, classes: NDArray, view: CylindricalView, layout: Layout) -> NDArray:
@@ -109,20 +137,26 @@ def camera_targets(points: NDArray, boxes: NDArray, classes: NDArray, view: Cyli
     bottom_centres = boxes[:, :3] - boxes[:, 5:6] * [0, 0, 0.5]
     foot_across, foot_down, range_m = view.locate(bottom_centres)
     near_view = np.flatnonzero(np.abs(foot_across - 0.5) < 0.7)
-    for index in sorted(near_view, key=lambda index: -range_m[index]):  # near boxes are drawn over far ones
-        across, down, corner_range_m = view.locate(corners(boxes[index]))
-        is_covered = np.outer(_covered_cells(down * rows, rows), _covered_cells(across * columns, columns)).ravel()
-        is_unoccluded = ~has_return | (farthest_m > corner_range_m.min() - 1)
-        features = np.flatnonzero(is_covered & is_unoccluded)
-        targets[:, features] = IGNORED
-        if classes[index] == OTHER:
-            continue
-        targets[RANGE_BIN, features] = depth_bin(range_m[index], view)
-        targets[FOOT_BIN, features] = foot_bin(foot_down[index], features, layout)
-        targets[CAMERA_CLASS, features] = classes[index] + 1
-        has_front = classes[index] < len(layout.classes)  # an object of no class has none
-        if has_front and abs(away_cosines[index]) > MIN_AWAY_COSINE:
-            targets[FACES_AWAY, features] = away_cosines[index] > 0
+    if not len(near_view):
+        return targets.reshape(-1, rows, columns)
+
+    across, down, corner_range_m = np.reshape(view.locate(corners(boxes[near_view]).reshape(-1, 3)), (3, -1, 8))
+    is_covered = _covered_cells(down * rows, rows)[:, :, None] & _covered_cells(across * columns, columns)[:, None]
+    is_unoccluded = ~has_return | (farthest_m > corner_range_m.min(1, keepdims=True) - 1)
+    ranges_m = np.where(is_covered.reshape(len(near_view), -1) & is_unoccluded, range_m[near_view, None], np.inf)
+    features = np.flatnonzero(np.isfinite(ranges_m).any(0))
+    shown = near_view[ranges_m.argmin(0)[features]]  # the nearest box of each such feature
+    targets[:, features] = IGNORED
+
+    is_taught = classes[shown] != OTHER
+    features = features[is_taught]
+    shown = shown[is_taught]
+    targets[RANGE_BIN, features] = depth_bin(range_m[shown], view)
+    targets[FOOT_BIN, features] = foot_bin(foot_down[shown], features, layout)
+    targets[CAMERA_CLASS, features] = classes[shown] + 1
+    has_front = classes[shown] < len(layout.classes)  # an object of no class has none
+    shows_an_end = has_front & (np.abs(away_cosines[shown]) > MIN_AWAY_COSINE)
+    targets[FACES_AWAY, features] = np.where(shows_an_end, away_cosines[shown] > 0, IGNORED)
     return targets.reshape(-1, rows, columns)
 
 
@@ -142,8 +176,8 @@ def _lidar_ranges(points: NDArray, view: CylindricalView, layout: Layout) -> tup
 
 
 def _covered_cells(positions: NDArray, count: int) -> NDArray:
-    """Tell which of `count` cells have their centres within the span of the positions, or else hold its middle."""
-    low = positions.min()
-    high = positions.max()
-    half_span = max((high - low) / 2, 0.5)
+    """Tell which of `count` cells have their centres within the span of each row of positions, or hold its middle."""
+    low = positions.min(1, keepdims=True)
+    high = positions.max(1, keepdims=True)
+    half_span = np.maximum((high - low) / 2, 0.5)
     return np.abs(np.arange(count) + 0.5 - (low + high) / 2) <= half_span

@@ -23,7 +23,7 @@ class _KeptScan(NamedTuple):
 
 
 class ScanHistory:
-    """Keeps a few of a drive's flattened scans for `span_s`. Without odometry it has none, since none can be aligned."""
+    """Keeps a few of a drive's flattened scans for `span_s`. Without odometry it cannot align any."""
 
     def __init__(self, span_s: float) -> None:
         self._span_ns = span_s * 1e9
