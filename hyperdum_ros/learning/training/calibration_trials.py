@@ -100,7 +100,7 @@ def _variants(example: Example, usual_returns: NDArray, rng: Generator) -> Itera
     if example.cameras:
         fault = training_fault(FAULTS_BY_SENSOR["camera"], rng)
         yield CalibrationTrial(_change_images(without_radar, fault.of_pixels), usual_returns)
-        yield CalibrationTrial(replace(without_radar, points=NO_POINTS))
+        yield CalibrationTrial(without_radar.without_lidar())
         if rng.random() < 0.5:
             yield CalibrationTrial(replace(without_radar, cameras=[]))
 

@@ -169,7 +169,8 @@ class Crops:
         if rng.random() < ROOF_SHARE:
             points = augment.add_roof(points, focus[:2], rng)
         if camera and rng.random() < NO_LIDAR_SHARE:
-            points = NO_POINTS
+            example = example.without_lidar()
+            points = example.points
         elif camera and rng.random() < MISALIGNED_SHARE:
             camera = replace(camera, view=augment.misalign(camera.view, rng))
 

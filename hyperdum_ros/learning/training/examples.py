@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import NO_POINTS, Frame, Labels
 from hyperdum_ros.learning.training import process_group
 from hyperdum_ros.outputs.topics import NODE_NAME
-from hyperdum_ros.scene.ground import Ground, estimate_ground
+from hyperdum_ros.scene.ground import LEVEL, Ground, estimate_ground
 from hyperdum_ros.sensors.needs import SensorNeeds
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.boxes import containing_box
@@ -80,6 +80,10 @@ class Example:
     def measured_points(self) -> NDArray:
         """The points as the lidars measured them, which is how a gate sees them."""
         return self.ground.raised(self.points).astype(np.float32)
+
+    def without_lidar(self) -> Self:
+        """Return the frame as if its lidars had given nothing, so that the road is taken to be level."""
+        return replace(self, points=NO_POINTS, history=NO_POINTS, ground=replace(self.ground, surface_m=LEVEL))
 
     @property
     def is_simulated(self) -> bool:
