@@ -78,8 +78,11 @@ def _add_second_lidar(points: NDArray, rng: Generator) -> NDArray:
 
 
 def vary_history(history: NDArray, kept_share: float, rng: Generator) -> tuple[NDArray, bool]:
-    """Return the (N, 3) earlier scans, thinned by about that share, and whether the odometry has placed them well."""
-    history = drop_points(history, (0.4 * kept_share, 1.4 * kept_share), rng)
+    """Return the (N, 3) earlier scans, and whether the odometry has placed them well.
+
+    They are thinned, as those of a lidar with `kept_share` of the returns would be, which still fill most voxels.
+    """
+    history = drop_points(history, (0.4 * kept_share**0.5, 1.4 * kept_share**0.5), rng)
     is_aligned = rng.random() > BAD_ODOMETRY_SHARE
     error = 1 if is_aligned else 25
     matrix = np.eye(4)

@@ -37,7 +37,7 @@ CLOSE_SHARE = 0.2  # of people and furniture, if the crop holds the lidar
 SHADOW_REACH = 1.6  # times the reach, which takes in the corners of a turned crop
 LIDAR_NOISE_M = 0.02
 MIN_VISIBLE_SHARE = 0.6  # of an object's beams, for the camera to see it too
-MAX_EARLIER_RETURNS = 600
+EARLIER_RETURNS_PER_M2 = 15  # of an object's sides, at most, since a history keeps one point of each voxel
 MOVING_SHARE = 0.35
 WALKING_MPS = (0.5, 2)
 DRIVING_MPS = (1, 14)
@@ -198,7 +198,7 @@ class _Scene:
         self._points = np.concatenate([self._points, returns], dtype=np.float32)
         self._is_unoccluded = np.concatenate([self._is_unoccluded, np.ones(len(returns), bool)])
         if len(self._original.history):
-            self._history.append(_earlier_returns(hits, model.label, yaw, rng))
+            self._history.append(_earlier_returns(hits, model.label, size, yaw, rng))
 
         box_index = len(self._boxes) if model.label else None
         self.placed.append(PlacedObject(model, spheres, box, box_index, is_return.mean() > MIN_VISIBLE_SHARE))
@@ -225,12 +225,14 @@ class _Scene:
         return math.atan2(position[1] - self._origin[1], position[0] - self._origin[0])
 
 
-def _earlier_returns(hits: NDArray, label: str | None, yaw: float, rng: Generator) -> NDArray:
+def _earlier_returns(hits: NDArray, label: str | None, size: NDArray, yaw: float, rng: Generator) -> NDArray:
     """Return what three earlier scans might have held of an object, which stands still or leaves a trail."""
     speed_mps = 0.0
     if label not in (None, UNCLASSED) and rng.random() < MOVING_SHARE:
         speed_mps = rng.uniform(*(WALKING_MPS if label == "pedestrian" else DRIVING_MPS))
-    chosen = hits[rng.integers(len(hits), size=min(int(len(hits) * rng.uniform(0, 2.5)), MAX_EARLIER_RETURNS))]
+    length, width, height = size
+    count = min(2 * len(hits), EARLIER_RETURNS_PER_M2 * (length + width) * height) * rng.uniform(0, 1.2)
+    chosen = hits[rng.integers(len(hits), size=int(count))]
     ages_s = rng.uniform(0.1, 0.3) + 0.33 * rng.integers(3, size=(len(chosen), 1))
     trail_m = ages_s * speed_mps * np.array([math.cos(yaw), math.sin(yaw), 0])
     return chosen - trail_m + rng.normal(0, [0.05, 0.05, 0.12], chosen.shape)

@@ -4,15 +4,18 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.frame import NO_POINTS, Frame, move_points
+from hyperdum_ros.scene.ground import packed
 
 MIN_SPACING_S = 0.25  # scans that are closer in time show little that is new
 MIN_HEIGHT_M = 0.3  # lower points are the road
-MAX_HEIGHT_M = 3.0
-MAX_POINTS_READ = 40_000  # of a larger scan, evenly spaced ones are read
+VOXEL_M = 0.4  # one point is kept of each voxel, so that every lidar's history looks alike
+VOXELS = (400, 400, 7)  # along x, y and z
+MAX_POINTS = 6500  # of one scan, so that a second's fit in a GPU engine's smallest buffer
 
 
 class _KeptScan(NamedTuple):
@@ -56,9 +59,9 @@ class ScanHistory:
         scans = [scan for topic, scan in frame.scans.items() if scan is not None and topic in nominal]
         if not scans:
             return
-        stride = (sum(map(len, scans)) // MAX_POINTS_READ + 1) | 1  # odd, or it would skip whole beams of some clouds
-        points = np.concatenate([scan[::stride] for scan in scans])
-        points = points.compress((points[:, 2] > MIN_HEIGHT_M) & (points[:, 2] < MAX_HEIGHT_M), 0)
+        points = _one_of_each_voxel(packed(scans[0] if len(scans) == 1 else np.concatenate(scans)))
+        if len(points) > MAX_POINTS:
+            points = points[np.linspace(0, len(points) - 1, MAX_POINTS).astype(int)]
         self._scans.append(_KeptScan(frame.stamp_ns, frame.frame_id, pose, points))
 
     def _forget_for(self, frame: Frame) -> None:
@@ -67,3 +70,21 @@ class ScanHistory:
             self._scans.clear()
         while self._scans and frame.stamp_ns - self._scans[0].stamp_ns > self._span_ns:
             self._scans.popleft()
+
+
+@numba.njit(cache=True, nogil=True)
+def _one_of_each_voxel(points: NDArray) -> NDArray:
+    """Return the first of the (N, 3) flattened points in each voxel above the road."""
+    is_taken = np.zeros(VOXELS, np.bool_)
+    kept = np.empty((len(points), 3), np.float32)
+    count = 0
+    for index in range(len(points)):
+        i = points[index, 0] / VOXEL_M + VOXELS[0] / 2
+        j = points[index, 1] / VOXEL_M + VOXELS[1] / 2
+        k = (points[index, 2] - MIN_HEIGHT_M) / VOXEL_M
+        if 0 <= k < VOXELS[2] and 0 <= i < VOXELS[0] and 0 <= j < VOXELS[1] and not is_taken[int(i), int(j), int(k)]:
+            is_taken[int(i), int(j), int(k)] = True
+            for axis in range(3):
+                kept[count, axis] = points[index, axis]
+            count += 1
+    return kept[:count].copy()
