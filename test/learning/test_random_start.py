@@ -11,12 +11,12 @@ from hyperdum_ros.tasks.detection.networks.encoders import CameraEncoder
 def test_the_image_reaches_the_last_random_layer():
     examples = list(simulated_examples(2, Layout()))
     torch.manual_seed(0)
-    encoder = CameraEncoder(width=12)
+    encoder = CameraEncoder(width=12, fault_stem="shared")
     images = encoder.normalised(torch.from_numpy(examples[0].cameras[0].pixels[None]))
 
     def change_when_mirrored():
-        _, coarse = encoder.backbone(images)
-        _, mirrored = encoder.backbone(images.flip(3))
+        *_, coarse = encoder.backbone(images)
+        *_, mirrored = encoder.backbone(images.flip(3))
         return (coarse - mirrored).std()
 
     assert change_when_mirrored() < 0.01

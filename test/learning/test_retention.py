@@ -87,7 +87,7 @@ class TestDistillationOfPedestrians:
         batch |= {name: torch.tensor(target[None]) for name, target in no_labels.items()}
         detector = Detector(layout, model.card.config.widths).eval()
         inherit(detector, model, layout.classes)
-        output = detector.fuse(detector.encode(batch), batch["table"]).detach().requires_grad_()
+        output = detector.fuse(detector.encode(batch), batch).detach().requires_grad_()
 
         def penalty(losses, class_index):
             (gradient,) = torch.autograd.grad(sum(losses(output, batch).values()), output)

@@ -26,7 +26,8 @@ from hyperdum_ros.learning.training import loop
 from hyperdum_ros.learning.training.crops import Crops
 from hyperdum_ros.learning.training.examples import bag_examples, simulated_examples, split
 from hyperdum_ros.learning.training.losses import detection_losses
-from hyperdum_ros.learning.training.recipe import starting_point
+from hyperdum_ros.learning.training.recipe import mask_classes, starting_point
+from hyperdum_ros.learning.training.workers import on_device
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.layout import CLASSES, Layout
@@ -150,6 +151,21 @@ class TestResuming:
         assert torch.equal(resumed, unbroken)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+def test_workers_draw_the_batches_that_one_process_would(tmp_path):
+    def trained_weights(workers):
+        torch.manual_seed(0)
+        model = torch.nn.Conv2d(2, 2, 3)
+        loop.Stage(7, 0.1, tmp_path / str(workers) / "stage.pt", workers=workers).run(
+            model,
+            lambda batch: {"loss": model(batch["inputs"]).square().mean()},
+            draw=lambda rng: {"inputs": torch.from_numpy(rng.random((1, 2, 5, 5), np.float32))},
+        )
+        return model.weight
+
+    assert torch.equal(trained_weights(2), trained_weights(0))
+
+
 class TestNineSimulatedFrames:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -162,7 +178,7 @@ class TestNineSimulatedFrames:
 
     def test_the_detector_learns_a_batch_of_them(self, examples, tmp_path):
         training, _ = split(examples)
-        batch = Crops(training, Layout()).batch(np.random.default_rng(0), "cpu")
+        batch = on_device(Crops(training, Layout()).batch(np.random.default_rng(0)), torch.device("cpu"))
         detector = Detector(Layout(), Widths(lidar=8, camera=8, fusion=(8, 8, 8), radar=0))
         camera_features = detector.camera_encoder(batch["strips"])[0].detach()
         detector.camera_encoder.requires_grad_(False)
@@ -317,6 +333,16 @@ def test_a_process_group_takes_the_step_that_one_process_would_on_all_its_batche
 def test_an_unknown_preset_is_refused_with_the_list_of_presets():
     with pytest.raises(InputError, match="no preset 'huge'; use one of small, large"):
         starting_point("huge", None)
+
+
+def test_mask_classes_may_be_typed_with_spaces_commas_and_capitals():
+    assert mask_classes(["8 = Car, 9=pedestrian", "010=cyclist"]) == ((8, "car"), (9, "pedestrian"), (10, "cyclist"))
+
+
+@pytest.mark.parametrize("typed", ["car", "car=8", "256=car", "-1=car", "8=", "8=car,8=truck"])
+def test_a_mask_class_that_means_nothing_or_two_things_is_refused(typed):
+    with pytest.raises(InputError, match="mask"):
+        mask_classes([typed])
 
 
 def test_a_preset_is_refused_together_with_a_parent():

@@ -18,11 +18,11 @@ from hyperdum_ros.tasks.detection.boxes import CENTRE, HEIGHT, SIZE, YAW
 MIN_POINTS = 12
 MAX_SPHERES = 1200
 # A sphere's radius, as a share of the spacing that its object's points would have if they filled their outline evenly.
-RADIUS_SHARE = 0.6
-RADIUS_LIMITS_M = (0.02, 0.14)
+RADIUS_SHARE = 0.72
+RADIUS_LIMITS_M = (0.02, 0.16)
 # A cutout is fine enough for a place if its spheres are under either of these. The second grows with the range.
-FINE_RADIUS_M = 0.055
-FINE_RADIUS_RAD = 0.0045
+FINE_RADIUS_M = 0.065
+FINE_RADIUS_RAD = 0.0055
 ASPECT_CANDIDATES = 24
 MIN_CLUTTER_SIZE_M = (0.4, 0.3, 0.5)  # length, width and height
 MAX_CLUTTER_SIZE_M = (2.5, 1.1, 1.25)
