@@ -56,6 +56,16 @@ def test_a_close_up_has_its_outline_around_the_object(width, height, position_m)
     np.testing.assert_allclose(mark.mean(axis=0), outline_centre, atol=5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_close_up_always_shows_its_box(seed):
+    image = Image(np.zeros((90, 160, 3), np.uint8), SIMULATED_CAMERA.resized(160, 90))
+    centres = np.random.default_rng(seed).uniform((5, -40, -10), (45, 40, 20), (40, 3))
+    close_ups = [draw_close_up([image], [DrawnBox(np.r_[centre, 1, 1, 2, 0], (255, 0, 0))]) for centre in centres]
+    drawn = [canvas for canvas in close_ups if canvas is not None]
+    assert drawn
+    assert all(canvas[..., RED_CHANNEL].any() for canvas in drawn)
+
+
 def test_a_chart_keeps_nothing_of_the_previous_drive():
     axes = charts._cleared_axes("By class", "recall", "precision")
     axes.plot([0, 1], [1, 0], label="car")

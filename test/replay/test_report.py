@@ -57,7 +57,7 @@ COUNT_PIXELS = """
 """
 BROKEN_WORDS = """
     const broken = [];
-    for (const table of document.querySelectorAll("table")) {
+    for (const table of document.querySelectorAll("table, figcaption")) {
         const walker = document.createTreeWalker(table, NodeFilter.SHOW_TEXT);
         while (walker.nextNode()) {
             for (const word of walker.currentNode.data.matchAll(/[A-Za-z]{2,}/g)) {
@@ -71,6 +71,7 @@ BROKEN_WORDS = """
     return broken;
 """
 LINKS = "return [...document.querySelectorAll('a.moment')].map(link => link.href)"
+KEY_W = {"key": "w", "bubbles": True}
 ABOVE = "#above canvas"
 WIDE = 1240
 NARROW = 390
@@ -207,6 +208,23 @@ class TestAnEvaluationOfTwoDrives:
         while text_of(drive_page, "play") == "Pause":
             pass
         assert shown_frame(drive_page) == 5
+
+    def test_the_frames_heading_names_the_sensor_that_is_not_ok(self, drive_page):
+        assert "camera_front missing" in text_of(drive_page, "troubles")
+        open_page(drive_page, drive_page.current_url.partition("#")[0] + "#0")
+        assert shown_frame(drive_page) == 0
+        assert not text_of(drive_page, "troubles")
+
+    def test_going_to_the_worst_moment_stops_the_playing(self, drive_page):
+        script = "byId('play').click(); document.body.dispatchEvent(new KeyboardEvent('keydown', arguments[0]));"
+        assert drive_page.execute_script(f"{script} return byId('play').textContent", KEY_W) == "Play"
+
+    def test_a_link_into_a_narrow_page_scrolls_to_its_frame(self, fleet_page):
+        from selenium.webdriver.support.wait import WebDriverWait
+
+        open_page(fleet_page, fleet_page.execute_script(LINKS)[-1], NARROW)
+        top = "return byId('frame').getBoundingClientRect().top"
+        WebDriverWait(fleet_page, 20, poll_frequency=0.02).until(lambda page: abs(page.execute_script(top)) < 10)
 
     def test_the_address_and_the_frame_agree_after_a_click_a_reload_and_back(self, drive_page):
         opening = shown_frame(drive_page)

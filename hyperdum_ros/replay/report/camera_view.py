@@ -43,7 +43,7 @@ def draw_lidar_overlay(image: Image, points: NDArray, width: int) -> NDArray:
 def draw_close_up(images: Sequence[Image], boxes: Sequence[DrawnBox]) -> NDArray | None:
     """Return a crop around the first box, from the camera that has it most nearly ahead, or None if none sees it."""
     target = boxes[0].box
-    view = _best_view(images, target[:3])
+    view = _best_view(images, target)
     if view is None:
         return None
     image, camera = view
@@ -69,19 +69,29 @@ def draw_close_up(images: Sequence[Image], boxes: Sequence[DrawnBox]) -> NDArray
     return canvas
 
 
-def _best_view(images: Sequence[Image], point: NDArray) -> tuple[Image, Camera] | None:
-    """Among the images that show a (3,) point, return the one in which it is deepest, with its camera."""
+def _best_view(images: Sequence[Image], box: NDArray) -> tuple[Image, Camera] | None:
+    """Among the images that show a (7,) box, return the one in which it is deepest, with its camera."""
     views = []
     for image in images:
         camera = image.camera.moved(image.motion)
-        if _in_view(camera, point[None]).all():
+        if _shows(camera, box):
             views.append((image, camera))
 
     def depth_m(view: tuple[Image, Camera]) -> float:
         _, camera = view
-        return (point - camera.pose[:3, 3]) @ camera.pose[:3, 2]
+        return (box[:3] - camera.pose[:3, 3]) @ camera.pose[:3, 2]
 
     return max(views, key=depth_m, default=None)
+
+
+def _shows(camera: Camera, box: NDArray) -> bool:
+    """Tell whether a (7,) box's centre can be projected, and that or one of its corners lies in the image."""
+    points = np.r_[box[None, :3], corners(box)]
+    is_in_view = _in_view(camera, points)
+    if not is_in_view[0]:
+        return False
+    pixels = camera.project(points[is_in_view])
+    return bool(((pixels >= 0) & (pixels < camera.size)).all(axis=1).any())
 
 
 def _resized(image: Image, width: int) -> NDArray:

@@ -1,5 +1,6 @@
 """A drive's worst misses and wrong boxes, each with a close-up and a bird's-eye view."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
@@ -119,7 +120,8 @@ def _record(error: BoxError, evaluator: BoxEvaluator, outcome: Outcome) -> JsonD
 def _describe(error: BoxError, evaluator: BoxEvaluator) -> str:
     """Say what is wrong, in the measures that the pictures show."""
     if error.kind == MISSED:
-        detail = f"whose box scored only {error.score:.2f}" if error.score else "with no box of its own"
+        score = math.floor(100 * error.score) / 100  # so that it does not round up to the threshold that it missed
+        detail = f"whose box scored only {score:.2f}" if error.score else "with no box of its own"
         return f"{evaluator.truth.names[error.label]}, {detail}"
     class_names = (*evaluator.classes, UNKNOWN)
     found = f"{class_names[int(evaluator.boxes.scores[error.box].argmax())]} scored {error.score:.2f}"
