@@ -133,9 +133,41 @@ class TestABagThatHasMoved:
             if hasattr(message, "header"):
                 message.header.stamp.sec += 100
         other = write_records(tmp_path / "other", records)
-        with pytest.raises(InputError, match="has none of these results' frames"):
+        with pytest.raises(InputError, match="lacks 5 of 5 frames"):
             view(moved, tmp_path / "drive.rrd", drive=other)
         assert not (tmp_path / "drive.rrd").exists()
+
+    def test_is_not_mistaken_for_the_bag_of_the_results(self, moved, tmp_path):
+        with pytest.raises(InputError, match=f"has no {LIDAR}"):
+            view(moved, tmp_path / "drive.rrd", drive=moved / "detections")
+
+    def test_has_its_rig_file_found_beside_the_results(self, moved, demo_bag, tmp_path):
+        summary = json.loads((moved / "summary.json").read_text())
+        summary["source"]["settings"]["rig"] = str(tmp_path / "gone/rig.yaml")
+        (moved / "summary.json").write_text(json.dumps(summary))
+        with pytest.raises(InputError, match=r"no longer at .*gone/rig\.yaml\. Put it beside"):
+            view(moved, tmp_path / "drive.rrd", drive=demo_bag)
+        (moved.parent / "rig.yaml").write_text("frames:")
+        assert view(moved, tmp_path / "drive.rrd", Span(0, 0.05), demo_bag).frames == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("frames.jsonl", lambda text: ""),
+        ("frames.jsonl", lambda text: text.splitlines()[0]),
+        ("frames.jsonl", lambda text: text.splitlines()[0] + "\n{}"),
+        ("frames.jsonl", lambda text: text.replace('"center"', '"centre"')),
+        ("summary.json", lambda text: text[:500]),
+        ("summary.json", lambda text: text.replace('"sensors"', '"censors"')),
+    ],
+)
+def test_damaged_results_are_refused(out, tmp_path, name, damage):
+    file = shutil.copytree(out, tmp_path / "out") / name
+    file.write_text(damage(file.read_text()))
+    with pytest.raises(InputError, match="Replay the bag again"):
+        view(file.parent, tmp_path / "drive.rrd")
+    assert not (tmp_path / "drive.rrd").exists()
 
 
 @pytest.mark.parametrize("name", ["replay", "evaluation"])

@@ -17,18 +17,20 @@ from hyperdum_ros.errors import InputError
 from hyperdum_ros.messages.names import sensor_names
 from hyperdum_ros.replay.frame_reader import FrameReader
 from hyperdum_ros.replay.job import Job
+from hyperdum_ros.replay.records import FRAMES
 from hyperdum_ros.replay.source import LabelledFrames, job_of
 from hyperdum_ros.replay.stored_frames import StoredFrames, open_output_bag, read_records
 from hyperdum_ros.replay.summaries import JsonDict
 from hyperdum_ros.replay.viewer.frame_log import FrameLog
 from hyperdum_ros.replay.viewer.layout import layout
-from hyperdum_ros.replay.viewer.results import find_drive, open_results
+from hyperdum_ros.replay.viewer.results import check_sensors, find_drive, find_rig_file, open_results, reading_results
 from hyperdum_ros.replay.workers import progress
 from hyperdum_ros.staging import staged
 from hyperdum_ros.tasks.task import DEFAULT_RANGE_M
 
 APPLICATION = "hyperdum"
 MIN_IMAGE_WIDTH = 1000  # at which images are decoded
+MAX_LOST_SHARE = 0.5  # of the frames. A bag that lacks more is another, of which some stamps happen to agree.
 FLUSH_FRAMES = 20  # after so many, wait for the viewer or the disk, so that no backlog grows
 
 
@@ -43,30 +45,33 @@ class Shown:
 def view(results: Path, save: Path | None = None, span: Span = WHOLE, drive: Path | None = None) -> Shown:
     """Show a span of one drive's results in Rerun, or save it as a file. `drive` is its path, if it has moved."""
     folder, summary = open_results(results)
-    source = summary.get("source", {})
-    job = job_of(source, drive or find_drive(folder, summary), folder)
-    records = _records_within(folder, summary, span)
-    first_record = next(records)
-    names = sensor_names(summary["sensors"])
-    cameras = [topic for topic, sensor in summary["sensors"].items() if sensor["kind"] == "camera"]
-    has_heat = any("patches" in health for health in first_record["sensors"].values())
-
     shown = Shown()
-    if summary["injected"] and not source:
-        shown.warnings.append("These results do not record their faults, so the sensors' data is shown without them.")
+    with reading_results(folder):
+        source = summary.get("source", {})
+        job = _job_of(folder, summary, drive)
+        records = _records_within(folder, summary, span)
+        first_record = next(records)
+        names = sensor_names(summary["sensors"])
+        cameras = [topic for topic, sensor in summary["sensors"].items() if sensor["kind"] == "camera"]
+        has_heat = any("patches" in health for health in first_record["sensors"].values())
+        expected_frames = round(summary["frames"] * min(span.duration_s / (summary["duration_s"] or 1), 1))
+        if summary["injected"] and not source:
+            shown.warnings.append("These results do not record their faults, so the sensors' data is shown without.")
+
     with ExitStack() as stack:
         bag = stack.enter_context(open_bag(job.path))
-        reader = FrameReader(bag, _for_rig(job, summary), MIN_IMAGE_WIDTH, tuple(source.get("modalities", ())))
+        check_sensors(bag, summary)
+        reader = FrameReader(bag, job, MIN_IMAGE_WIDTH, tuple(source.get("modalities", ())))
         stored = StoredFrames(reader, stack.enter_context(open_output_bag(folder)))
         labels = _labels(bag, job, summary, shown.warnings)
         recording = stack.enter_context(_recording(summary["bag"], save, layout(cameras, names, has_heat)))
         log = FrameLog(recording, names, source.get("range_m", DEFAULT_RANGE_M))
 
-        expected_frames = round(summary["frames"] * min(span.duration_s / (summary["duration_s"] or 1), 1))
         usable_count = 0
         lost_count = 0
         for record in stack.enter_context(progress(chain([first_record], records), bag.name, expected_frames)):
-            replayed = stored.read(record)
+            with reading_results(folder):
+                replayed = stored.read(record)
             log.add(replayed, labels.at(record["stamp_ns"]) if labels else None)
             shown.frames += 1
             if record["usable"]:
@@ -74,8 +79,11 @@ def view(results: Path, save: Path | None = None, span: Span = WHOLE, drive: Pat
                 lost_count += replayed.is_gap
             if shown.frames % FLUSH_FRAMES == 0:
                 recording.flush()
-        if lost_count and lost_count == usable_count:
-            raise InputError(f"{job.path} has none of these results' frames. Give the bag that was replayed, by --bag.")
+        if lost_count > MAX_LOST_SHARE * usable_count:
+            raise InputError(
+                f"{job.path} lacks {lost_count} of {usable_count} frames of these results. "
+                "Give the bag that was replayed, by --bag."
+            )
     if lost_count:
         shown.warnings.append(f"{lost_count} frames were not found in {job.path}, and show no sensor's data.")
     return shown
@@ -84,7 +92,7 @@ def view(results: Path, save: Path | None = None, span: Span = WHOLE, drive: Pat
 def _records_within(folder: Path, summary: JsonDict, span: Span) -> Iterator[JsonDict]:
     """Yield the lines of frames.jsonl in a span, and raise an InputError if there is none."""
     stop_s = span.start_s + span.duration_s
-    from_start = dropwhile(lambda record: record["time_s"] < span.start_s, read_records(folder))
+    from_start = dropwhile(lambda record: record["time_s"] < span.start_s, _all_records(folder, summary))
     within = takewhile(lambda record: record["time_s"] < stop_s, from_start)
     first = next(within, None)
     if first is None:
@@ -97,10 +105,24 @@ def _records_within(folder: Path, summary: JsonDict, span: Span) -> Iterator[Jso
     yield from within
 
 
-def _for_rig(job: Job, summary: JsonDict) -> Job:
-    """Return the job with the sensors and the frame of results that did not record their settings."""
+def _all_records(folder: Path, summary: JsonDict) -> Iterator[JsonDict]:
+    """Yield the lines of frames.jsonl, and raise an InputError where they are damaged or end too soon."""
+    count = 0
+    with reading_results(folder):
+        for record in read_records(folder):
+            count += 1
+            yield record | {"time_s": float(record["time_s"])}
+    if count < summary["frames"]:
+        raise InputError(f"{folder / FRAMES} ends after {count} of {summary['frames']} frames. Replay the bag again.")
+
+
+def _job_of(folder: Path, summary: JsonDict, drive: Path | None) -> Job:
+    """Return a job that reads the drive as the replay did, wherever the drive and its rig file now are."""
+    job = job_of(summary.get("source", {}), drive or find_drive(folder, summary), folder)
     if "source" in summary:
-        return job
+        return replace(job, settings=replace(job.settings, rig=find_rig_file(folder, job.settings.rig)))
+
+    # Early results did not record their settings, but they name their sensors and their frame.
     topics: JsonDict = {}
     for kind in ("lidar", "camera", "radar"):
         of_kind = tuple(topic for topic, sensor in summary["sensors"].items() if sensor["kind"] == kind)
