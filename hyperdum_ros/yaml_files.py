@@ -13,6 +13,7 @@ MAX_BYTES = 4_000_000
 MAX_VALUES = 1_000_000  # once the aliases are expanded
 CHARACTERS_PER_VALUE = 100  # a long text counts as several values
 MAX_PROBLEMS = 8  # in one error message
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 UNKNOWN_KEY = "unexpected_keyword_argument"
 PLAIN_MESSAGES = {  # by pydantic's error type
     UNKNOWN_KEY: "unknown key",
@@ -35,12 +36,21 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not UTF-8 text, at position {error.position}. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace(f'in "{path}", ', "at ").split())
-        hint = " Put spaces in place of the tab." if "'\\t'" in problem else ""
-        raise InputError(f"{path} is not valid YAML: {problem}.{hint}") from error
+        raise InputError(f"{path} is not valid YAML: {problem}.{_hint(path, problem)}") from error
     except RecursionError as error:
         raise InputError(f"{path} nests its values too deeply. Is it the right file?") from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _hint(path: Path, problem: str) -> str:
+    """Return a sentence about a character that looks like a space and may be the cause, or an empty one."""
+    if "'\\t'" in problem:
+        return " Put spaces in place of the tab."
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        if NO_BREAK_SPACE in line:
+            return f" Line {number} has a no-break space, as text copied from a web page may. Type a plain one."
+    return ""
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -114,6 +124,8 @@ def validated[T](kind: type[T], content: Any, path: Path) -> T:
 def _describe(problem: Mapping[str, Any]) -> str:
     """Return one of pydantic's errors as "key.path: what is wrong (found value)"."""
     text = PLAIN_MESSAGES.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    if problem["input"] is None and problem["type"] != UNKNOWN_KEY:
+        text = "it is empty"
     if isinstance(problem["input"], str | int | float) and problem["type"] != UNKNOWN_KEY:
         text += f" (found {problem['input']!r:.40})"
     key_path = ".".join(map(str, problem["loc"]))

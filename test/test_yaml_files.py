@@ -58,6 +58,8 @@ def test_a_heading_may_have_nothing_under_it(read):
         (TEXT.replace("fy:", "fx:"), "'fx' is given twice at line 16"),
         (TEXT.replace("cx:", "c_x:"), r"compressed\.c_x: unknown key; .*cx: it is missing"),
         (TEXT.replace("    cy", "\tcy"), "line 18.*spaces in place of the tab"),
+        (TEXT.replace("parent: ", "parent:\N{NO-BREAK SPACE}"), "Line 4 has a no-break space"),
+        (TEXT.replace("383.5", ""), "cx: it is empty"),
         (TEXT.replace("383.5", "383,5"), r"cx: .*\(found '383,5'\)"),
         (TEXT.replace("125.0", "1:25"), r"cy: .*\(found '1:25'\)"),
         (TEXT.replace("fy: 480.0", "fy: 0.004"), "fy, in pixels, has 0.004"),
