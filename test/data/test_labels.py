@@ -140,7 +140,7 @@ class TestFiles:
             ("000001.txt", "1,5 2 3 4 2 1.5 0 Car", "line 1: could not convert"),
             ("000001.txt", "1 2 3 4 0 1.5 0 Car", "line 1: a size is not above 0"),
             ("000001.txt", "100 200 30 420 180 150 0 Car", "line 1: .* sizes are in metres"),
-            ("000001.txt", "nan 2 3 4 2 1.5 0 Car", "line 1: a number is not finite"),
+            ("000001.txt", "nan 2 3 4 2 1.5 0 Car", "line 1: a number is missing or not finite"),
             ("000001.json", '[{"obj_type": "Car"}]', "box 1: it lacks 'psr'"),
             ("000001.json", "{}", "must hold a list"),
             ("000005.txt", "", "numbered from 0 to 4"),
@@ -216,6 +216,10 @@ class TestAutoware:
         np.testing.assert_allclose(
             labels.boxes, [(5, 1, 1, 0.6, 0.6, 1.7, 0), (20, 3, 1, 6, 2, 3, np.pi / 2)], atol=1e-4
         )
+
+    def test_a_box_that_is_nowhere_is_refused(self, sensors, truth, tmp_path):
+        with pytest.raises(InputError, match=rf"{OBJECTS} has a damaged box at 0\.0\d s"):
+            self.labels_of([autoware_object("Detected", 1, (np.nan, *self.CAR[1:]))], sensors, truth, tmp_path)
 
     def test_an_improbable_box_is_no_label_but_one_without_a_probability_is(self, sensors, truth, tmp_path):
         objects = [autoware_object("Detected", label, self.CAR, score) for label, score in ((1, 0.1), (2, 0), (5, 0.4))]

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import zstandard
+from damage import damaged_bytes
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from support import LIDAR, XYZ, altered, cloud, frames_of, make, pose, read_records, write_mcap, write_records
 from transports import compressed_cloud, draco_stream
@@ -16,6 +17,7 @@ from transports import compressed_cloud, draco_stream
 from hyperdum_ros.data.drives import open_bag
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.sensors.clouds import decode_cloud
+from hyperdum_ros.sensors.draco import decode_draco
 from hyperdum_ros.sensors.message_types import COMPRESSED_CLOUD
 
 FORMATS = ("draco", "zlib", "zstd")
@@ -113,3 +115,15 @@ def test_any_damage_gives_finite_points_or_an_input_error(cloud_format):
         else:
             outcomes.add("finite" if np.isfinite(points).all() else "not finite")
     assert outcomes == {"finite", "refused"}
+
+
+@pytest.mark.parametrize("preserve_order", [False, True], ids=["k-d tree", "sequential"])
+def test_any_damage_to_a_quantised_draco_stream_gives_its_points_or_an_input_error(preserve_order):
+    stream = pytest.importorskip("DracoPy").encode(POINTS, quantization_bits=14, preserve_order=preserve_order)
+    outcomes = set()
+    for data in damaged_bytes(stream, count=500):
+        try:
+            outcomes.add(all(len(values) <= len(POINTS) for values in decode_draco(data, len(POINTS))))
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.data.datasets.dataset import Dataset
-from hyperdum_ros.data.datasets.reading import JsonObject, checked_camera, finite_array, read_json, reading
+from hyperdum_ros.data.datasets.laz import read_laz
+from hyperdum_ros.data.datasets.reading import JsonObject, check_sizes, checked_camera, finite_array, read_json, reading
 from hyperdum_ros.frame import NEVER_COUNTS, Camera, Labels
 from hyperdum_ros.rotations import from_polar, rigid, yaw_of
-from hyperdum_ros.sensors.limits import MAX_POINTS
 
 SCAN_FOLDER = "dynamic/raw-revolutions"
 LABEL_FOLDER = "dynamic/box/3d_body"
@@ -168,7 +168,8 @@ class AiMotive(Dataset):
                 else:
                     self._dropped_types.add(label["ObjectType"])
             values = finite_array(rows).reshape(len(rows), len(BOX_KEYS))
-        centres, sizes, quaternions = np.hsplit(values, [3, 6])
+            centres, sizes, quaternions = np.hsplit(values, [3, 6])
+            check_sizes(sizes)
         return Labels(tuple(names), np.c_[centres, sizes, yaw_of(quaternions)], tuple(ids))
 
 
@@ -236,21 +237,10 @@ def _equidistant_from_mei(xi: float, distortion: NDArray) -> tuple[float, NDArra
 
 def _read_scan(file: Path, origin_m: NDArray) -> NDArray:
     """Return (N, 4) x, y, z and intensity around the lidar's origin, without the returns from the vehicle itself."""
-    import laspy  # only this dataset needs it, and it is slow to import
-
-    try:
-        with laspy.open(file, read_evlrs=False) as reader:
-            count = reader.header.point_count
-            if count > MAX_POINTS:
-                raise ValueError(f"it has {count:,} points; the limit is {MAX_POINTS:,}")
-            scan = reader.read()
-    except laspy.LaspyException as error:
-        raise ValueError(error) from error
-    in_base_frame = scan.xyz
-    x, y, _ = in_base_frame.T
+    points = read_laz(file)
+    x, y, _, _ = points.T
     is_outside_vehicle = (x <= EGO_REAR_M) | (x >= EGO_FRONT_M) | (np.abs(y) >= EGO_HALF_WIDTH_M)
-    points = np.c_[in_base_frame - origin_m, scan.intensity]
-    return points[is_outside_vehicle]
+    return points[is_outside_vehicle] - [*origin_m, 0]
 
 
 def _read_radar(file: Path) -> NDArray:

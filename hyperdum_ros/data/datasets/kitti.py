@@ -13,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.data.datasets.dataset import Dataset
-from hyperdum_ros.data.datasets.reading import checked_camera, consistent_dict, finite_array, read_split_list, reading
+from hyperdum_ros.data.datasets.reading import (
+    check_sizes,
+    checked_camera,
+    consistent_dict,
+    finite_array,
+    read_split_list,
+    reading,
+)
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import NEVER_COUNTS, Camera, Labels
 from hyperdum_ros.rotations import rigid
@@ -26,6 +33,7 @@ UPRIGHT_FROM_RECTIFIED = rigid(OPTICAL, [0, 0, 0])
 USUAL_IMAGE_SIZE = (1242, 375)  # of most of its images
 MIN_DEPTH_M = 0.1  # in front of the camera's plane
 LABEL_COLUMNS = 15  # the class and 14 numbers. A file of detections adds a score.
+SIZE_NUMBERS = slice(7, 10)  # among those 14
 FRAME_NAME_DIGITS = 6
 MAX_FRAME_NAME_DIGITS = 8  # so that a frame's number fits in a stamp's nanoseconds
 
@@ -168,7 +176,9 @@ def _read_label_file(file: Path) -> tuple[tuple[str, ...], NDArray]:
                 raise ValueError(f"a {name} has {len(columns)} columns, not {LABEL_COLUMNS}, on line {line_number}")
             names.append(name.lower())
             rows.append(numbers)
-        return tuple(names), finite_array(rows).reshape(-1, LABEL_COLUMNS - 1)
+        values = finite_array(rows).reshape(-1, LABEL_COLUMNS - 1)
+        check_sizes(values[:, SIZE_NUMBERS])
+    return tuple(names), values
 
 
 @lru_cache(maxsize=4)

@@ -12,6 +12,7 @@ from hyperdum_ros.data.datasets.dataset import BASE_FRAME, Dataset
 from hyperdum_ros.data.datasets.nuscenes_tables import ANNOTATION_TABLE, NuScenesAnnotation, SensorCapture, read_scenes
 from hyperdum_ros.data.datasets.reading import (
     JsonObject,
+    check_sizes,
     checked_camera,
     finite_array,
     read_json,
@@ -180,7 +181,8 @@ class NuScenes(Dataset):
         with reading(self._tables / ANNOTATION_TABLE):
             values = finite_array([[*row["translation"], *row["size"], *row["rotation"]] for row in rows])
             values = values.reshape(len(rows), 10)
-        centres_on_map, sizes, quaternions_wxyz = np.hsplit(values, [3, 6])
+            centres_on_map, sizes, quaternions_wxyz = np.hsplit(values, [3, 6])
+            check_sizes(sizes)
         centres = centres_on_map @ rotation.T + frame_from_map[:3, 3]
         width, length, height = sizes.T
         yaw = yaw_of(quaternions_wxyz[:, [1, 2, 3, 0]], rotation)

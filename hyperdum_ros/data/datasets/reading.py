@@ -15,6 +15,9 @@ from hyperdum_ros.sensors.limits import MAX_PIXELS
 
 type JsonObject = dict[str, Any]
 
+MAX_MAGNITUDE = 100_000_000  # of any coordinate, angle or calibration. No two places on Earth are so many metres apart.
+MAX_OBJECT_M = 1000  # which leaves room for a train
+
 
 @contextmanager
 def reading(file: Path) -> Iterator[Path]:
@@ -23,6 +26,8 @@ def reading(file: Path) -> Iterator[Path]:
         yield file
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror or error}") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file} is not valid JSON: {error}") from error
     except KeyError as error:
         raise InputError(f"{file} lacks {error}") from error
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
@@ -34,7 +39,15 @@ def finite_array(values: Any) -> NDArray:
     array = np.array(values, float)
     if not np.isfinite(array).all():
         raise ValueError("a number is missing or not finite")
+    if (np.abs(array) > MAX_MAGNITUDE).any():
+        raise ValueError(f"a number is beyond ±{MAX_MAGNITUDE:,}")
     return array
+
+
+def check_sizes(sizes_m: NDArray) -> None:
+    """Raise a ValueError for a label's length, width or height that no object has."""
+    if (sizes_m < 0).any() or (sizes_m > MAX_OBJECT_M).any():
+        raise ValueError(f"a box has a size under 0 or over {MAX_OBJECT_M:,} m")
 
 
 def consistent_dict(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The interface to one tool's layout of scans and label files."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from numpy.typing import NDArray
 
+from hyperdum_ros.data.datasets.reading import finite_array
 from hyperdum_ros.frame import Image, Labels
 
 MAX_SIZE_M = 200  # which a car exceeds in centimetres
@@ -43,8 +43,7 @@ def new_file(scene: Path, *parts: str) -> Path:
 
 def check_box(box: Sequence[float]) -> None:
     """Raise a ValueError unless seven numbers are a centre, a size and a yaw."""
-    if not all(map(math.isfinite, box)):
-        raise ValueError("a number is not finite")
+    finite_array(box)
     if min(box[3:6]) <= 0:
         raise ValueError("a size is not above 0")
     if max(box[3:6]) > MAX_SIZE_M:

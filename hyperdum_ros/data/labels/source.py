@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from hyperdum_ros.data.bags.bag import WHOLE, Bag, Span
+from hyperdum_ros.data.datasets.reading import finite_array
 from hyperdum_ros.data.labels.folders import LabelFolder
 from hyperdum_ros.data.labels.from_files import labels_in_files
 from hyperdum_ros.data.labels.from_objects import at_scan_stamps
@@ -38,6 +39,7 @@ def read_labels(bag: Bag, source: LabelFolder | str, settings: Settings, span: S
 
     recorded = bag.one_to_a_stamp(source, span)
     messages = [_probable(message) for message in recorded]
+    _check_numbers(messages, source, bag)
     if left_out := _count_boxes(recorded) - _count_boxes(messages):
         notes.append(f"{left_out} boxes on {source} score under {MIN_LABEL_SCORE:g}, and are not taken as labels.")
     has_scans = any(message_type in LIDAR.message_types for message_type in bag.types.values())
@@ -59,6 +61,15 @@ def _probable(message: Stamped) -> Stamped:
     is_kept = (totals <= 0) | (totals >= MIN_LABEL_SCORE)
     ids = message.ids and tuple(compress(message.ids, is_kept))
     return message._replace(scores=message.scores[is_kept], boxes=message.boxes[is_kept], ids=ids)
+
+
+def _check_numbers(messages: list[Stamped], topic: str, bag: Bag) -> None:
+    for message in messages:
+        try:
+            finite_array(message.boxes)
+        except ValueError as error:
+            time_s = (message.time_ns - bag.start_ns) / 1e9
+            raise InputError(f"{topic} has a damaged box at {time_s:.2f} s into {bag.path}: {error}.") from error
 
 
 def _where_placeable(

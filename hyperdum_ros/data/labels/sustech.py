@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.class_names import OTHER, class_of
-from hyperdum_ros.data.datasets.reading import read_json
+from hyperdum_ros.data.datasets.reading import finite_array, read_json
 from hyperdum_ros.data.labels.label_format import LabelFormat, check_box, new_file
 from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import Camera, Image, Labels
@@ -75,9 +75,9 @@ class Sustech(LabelFormat):
 
 
 def _box_of(psr: Any) -> list[float]:
-    centre = [float(psr["position"][axis]) for axis in "xyz"]
-    size = [float(psr["scale"][axis]) for axis in "xyz"]
-    box = [*centre, *size, float(psr["rotation"]["z"])]
+    centre = [psr["position"][axis] for axis in "xyz"]
+    size = [psr["scale"][axis] for axis in "xyz"]
+    box = finite_array([*centre, *size, psr["rotation"]["z"]]).reshape(BOX_COLUMNS).tolist()
     check_box(box)
     return box
 
