@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, training_fault
+from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, Corruption, training_fault
 from hyperdum_ros.learning.training import augment
 from hyperdum_ros.learning.training.conditions import at_night
 from hyperdum_ros.learning.training.examples import CameraImage, Example
@@ -34,7 +34,7 @@ class CameraSample:
     targets: NDArray  # from `camera_targets`
     shows_box: NDArray  # (M,) for each of the example's boxes
     night: bool
-    faulty: bool
+    fault: Corruption | None
 
 
 def facing_camera(example: Example, focus: NDArray, rng: Generator) -> CameraImage | None:
@@ -74,9 +74,10 @@ def sample_camera(
     night = rng.random() < NIGHT_SHARE
     if night:
         pixels = at_night(pixels, rng)
-    faulty = allow_faults and rng.random() < FAULT_SHARE
-    if faulty:
-        pixels = training_fault(FAULTS_BY_SENSOR["camera"], rng).of_pixels(pixels)
+    fault = None
+    if allow_faults and rng.random() < FAULT_SHARE:
+        fault = training_fault(FAULTS_BY_SENSOR["camera"], rng)
+        pixels = fault.of_pixels(pixels)
 
     classes = target_classes(example.classes, is_visible, layout)
     points = example.ground.raised(example.points[:: len(example.points) // MAX_DEPTH_POINTS + 1])
@@ -86,7 +87,7 @@ def sample_camera(
         targets=camera_targets(points, boxes, classes, view, layout),
         shows_box=is_visible & augment.is_in_view(view, boxes[:, :3]),
         night=night,
-        faulty=faulty,
+        fault=fault,
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hyperdum_ros.class_names import OTHER
-from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, training_fault
+from hyperdum_ros.data.corruptions import FAULTS_BY_SENSOR, Corruption, training_fault
 from hyperdum_ros.frame import NO_POINTS, move_points
 from hyperdum_ros.hdc.spec import sector_of
 from hyperdum_ros.learning.training import augment
@@ -65,7 +65,7 @@ class Crop:
     points: NDArray  # (N, 3) the whole scan that was rasterised, in the example's own frame
     ground: Ground
     source: str
-    faulty: bool  # whether its lidar is
+    fault: Corruption | None  # of its lidar
 
 
 @dataclass(frozen=True)
@@ -157,15 +157,17 @@ class Crops:
         points = augment.vary_lidar(example.points, rng)
         history, is_history_aligned = augment.vary_history(example.history, len(points) / len(example.points), rng)
         has_history = rng.random() < HISTORY_SHARE
-        is_lidar_faulty = gated and allow_faults and rng.random() < LIDAR_FAULT_SHARE
+        fault = None
+        if gated and allow_faults and rng.random() < LIDAR_FAULT_SHARE:
+            fault = training_fault(FAULTS_BY_SENSOR["lidar"], rng)
         cells = cell_centres(window.corner_m, self._cells // HEAD_STRIDE, self.layout.head_cell_m)
         centres = cells @ window.inverse[:2, :2].T
         maps = {}
         if gated:
-            points, maps[LIDAR.fault_input] = _lidar_range_image(points, example, is_lidar_faulty, rng)
+            points, maps[LIDAR.fault_input] = _lidar_range_image(points, example, fault)
             maps[RADAR.fault_input], _ = radar_range_image(radar.targets, radar.origin)
             maps["sectors"] = sector_of(centres[..., 0], centres[..., 1], SECTORS)
-            has_history &= not is_lidar_faulty or rng.random() < SUDDEN_FAULT_SHARE
+            has_history &= fault is None or rng.random() < SUDDEN_FAULT_SHARE
         if rng.random() < ROOF_SHARE:
             points = augment.add_roof(points, focus[:2], rng)
         if camera and rng.random() < NO_LIDAR_SHARE:
@@ -182,7 +184,7 @@ class Crops:
         evidence = [cloud for name, cloud in clouds.items() if name != HISTORY or is_history_aligned]
         maps |= self._targets(example, window, np.concatenate(evidence), camera, cells)
         maps |= {name: self._raster(cloud, window, name != LIDAR.feature_input) for name, cloud in clouds.items()}
-        return Crop(maps, centres, camera, points, example.ground, example.source, is_lidar_faulty)
+        return Crop(maps, centres, camera, points, example.ground, example.source, fault)
 
     def _choose_window(self, example: Example, rng: Generator) -> tuple[CropWindow, NDArray]:
         """Return a random window, and the (3,) point of the example that it was placed around."""
@@ -220,7 +222,8 @@ class Crops:
 
     def _raster(self, points: NDArray, window: CropWindow, is_coarse: bool) -> NDArray:
         stride = HEAD_STRIDE if is_coarse else 1
-        return rasterise(points, *window.corner_m, self._cells // stride, self.layout.cell_m * stride)
+        x_m, y_m = window.corner_m
+        return rasterise(points, x_m, y_m, self._cells // stride, self.layout.cell_m * stride)
 
 
 def _sampling_probabilities(examples: Sequence[Example]) -> NDArray:
@@ -246,12 +249,12 @@ def _sample_radar(example: Example, allow_faults: bool, rng: Generator) -> Radar
     return example.radar._replace(targets=targets)
 
 
-def _lidar_range_image(points: NDArray, example: Example, faulty: bool, rng: Generator) -> tuple[NDArray, NDArray]:
-    """Return the flattened points, with a random fault if `faulty`, and the range image of what was measured."""
+def _lidar_range_image(points: NDArray, example: Example, fault: Corruption | None) -> tuple[NDArray, NDArray]:
+    """Return the flattened points, with the fault if there is one, and the range image of what was measured."""
     measured = example.ground.raised(points).astype(np.float32)
     range_image, nominal_returns = make_range_image(measured, example.origin)
-    if faulty:
-        measured = training_fault(FAULTS_BY_SENSOR["lidar"], rng).of_points(measured, example.origin)
+    if fault:
+        measured = fault.of_points(measured, example.origin)
         range_image, _ = make_range_image(measured, example.origin, nominal_returns)
         points = example.ground.lowered(measured)
     return points, range_image

@@ -42,7 +42,7 @@ def draw_objects(
             continue
         own_sprites = sprites.get(one.model.label or "", ())
         if own_sprites and (one.model.is_real or rng.random() < SPRITE_SHARE):
-            sprite = own_sprites[rng.integers(len(own_sprites))]
+            sprite = own_sprites[int(rng.integers(len(own_sprites)))]
             _draw_sprite(pixels, camera.view, sprite, centre, one.box[HEIGHT], rng)
         elif one.model.is_real:
             continue

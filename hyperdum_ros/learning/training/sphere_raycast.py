@@ -158,7 +158,8 @@ def _rays_between(
         is_between[i] = (left > low * ahead) & (left < high * ahead) & is_unoccluded[i]
     indices = np.flatnonzero(is_between)
     rays = np.empty((len(indices), 3))
-    for k, i in enumerate(indices):
+    for k in range(len(indices)):
+        i = int(indices[k])
         x = points[i, 0] - origin[0]
         y = points[i, 1] - origin[1]
         ahead = x * cos + y * sin

@@ -8,9 +8,11 @@ A file holds one batch of training crops, or one test frame. A sensor's tensors 
     mean, max       (N, C, GRID, GRID) the whole feature map, pooled
     dropout, noise  (N, MEASURES, H, W) how much perturbed passes disagree
     tiles, patches  (N, H, W) each cell's tile of the pooled grid, and its patch of the fault features
+    truth           (N, faults) the severity of each sample's true fault, in that fault's column
     state, drive    (N,) a training sample's `SampleState`, and the index of its drive
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from hyperdum_ros.data.corruptions import FAULTS, Corruption
 from hyperdum_ros.staging import write_whole
 from hyperdum_ros.tasks.detection.layout import Layout
 
@@ -32,6 +35,7 @@ POOLED = "pooled"
 DROPOUT = "dropout"
 NOISE = "noise"
 
+TRUTH = "truth"
 ALL_NOMINAL = "sound"  # the (N,) tensor that tells in which training crops no sensor is faulty, and there is a lidar
 
 type Tensors = dict[str, Tensor]
@@ -61,6 +65,15 @@ def read(path: Path) -> Tensors:
         if tensor.dtype == torch.half:
             tensors[name] = tensor.to(torch.float32, memory_format=torch.channels_last)
     return tensors
+
+
+def true_faults(faults: Sequence[Corruption | None]) -> Tensor:
+    """Return the `truth` of samples that have those faults."""
+    truth = torch.zeros(len(faults), len(FAULTS))
+    for row, fault in enumerate(faults):
+        if fault:
+            truth[row, list(FAULTS).index(fault.kind)] = fault.severity
+    return truth
 
 
 def of_kind(kind: str, tensors: Tensors) -> Tensors:

@@ -12,7 +12,7 @@ from hyperdum_ros.learning.own_network import DetectorModel
 from hyperdum_ros.learning.training.crops import Crop, Crops, collate
 from hyperdum_ros.learning.training.examples import Example, by_source
 from hyperdum_ros.research.study import cache
-from hyperdum_ros.research.study.cache import ALL_NOMINAL, KINDS, POOLED, SampleState, Tensors
+from hyperdum_ros.research.study.cache import ALL_NOMINAL, KINDS, POOLED, TRUTH, SampleState, Tensors
 from hyperdum_ros.research.study.encoders import FrozenEncoders, pooled_features
 from hyperdum_ros.tasks.detection.inputs import Raster
 from hyperdum_ros.tasks.detection.layout import HEAD_STRIDE
@@ -88,7 +88,7 @@ def _filled_range(is_filled: Tensor) -> slice:
 
 
 def _sample_states(crops: Sequence[Crop], drives: Sequence[str]) -> Tensors:
-    """Return each sample's state and drive, and which crops are nominal in every sensor."""
+    """Return each sample's state, drive and true fault, and which crops are nominal in every sensor."""
     with_camera = [crop for crop in crops if crop.camera]
     values = {
         "lidar.state": [_lidar_state(crop) for crop in crops],
@@ -98,19 +98,23 @@ def _sample_states(crops: Sequence[Crop], drives: Sequence[str]) -> Tensors:
         "camera.drive": [drives.index(crop.source) for crop in with_camera] or [0],
         ALL_NOMINAL: [_is_nominal(crop) for crop in crops],
     }
-    return {name: torch.tensor(column) for name, column in values.items()}
+    truths = {
+        f"lidar.{TRUTH}": cache.true_faults([crop.fault for crop in crops]),
+        f"camera.{TRUTH}": cache.true_faults([crop.camera.fault for crop in crops if crop.camera] or [None]),
+    }
+    return {name: torch.tensor(column) for name, column in values.items()} | truths
 
 
 def _lidar_state(crop: Crop) -> SampleState:
     if not len(crop.points):
         return SampleState.ABSENT
-    return SampleState.FAULTY if crop.faulty else SampleState.NOMINAL
+    return SampleState.FAULTY if crop.fault else SampleState.NOMINAL
 
 
 def _camera_state(crop: Crop) -> SampleState:
     if not crop.camera:
         return SampleState.ABSENT
-    if crop.camera.faulty:
+    if crop.camera.fault:
         return SampleState.FAULTY
     return SampleState.NOMINAL_AT_NIGHT if crop.camera.night else SampleState.NOMINAL
 

@@ -21,7 +21,7 @@ from hyperdum_ros.learning.own_network import DetectorModel
 from hyperdum_ros.learning.training.calibration_stage import whole_batch
 from hyperdum_ros.learning.training.examples import Example, by_source, make_example
 from hyperdum_ros.research.study import cache
-from hyperdum_ros.research.study.cache import DROPOUT, KINDS, NOISE, Tensors
+from hyperdum_ros.research.study.cache import DROPOUT, KINDS, NOISE, TRUTH, Tensors
 from hyperdum_ros.research.study.encoders import FrozenEncoders, pooled_features
 from hyperdum_ros.sensors.needs import SensorNeeds
 from hyperdum_ros.sensors.rig import NONE
@@ -113,12 +113,12 @@ def cache_drive(
         for number, frame in enumerate(chain(first_frames, frames)):
             truth = labels[frame.stamp_ns]
             levelled = truth if frame.ground_from_frame is None else truth.moved(frame.ground_from_frame)
-            for condition, sensor, version in _versions(frame, number):
+            for condition, sensor, fault, version in _versions(frame, number):
                 if condition not in conditions:
                     continue
                 torch.manual_seed(len(trials))
                 example = make_example(str(path), version, truth, encoders.layout)
-                tensors = encode_frame(encoders, example, usual_returns, half_view_rad, needs)
+                tensors = encode_frame(encoders, example, usual_returns, half_view_rad, needs, fault)
                 cache.write(_trial_file(folder, len(trials)), tensors)
                 trial = StudyTrial(
                     condition=condition,
@@ -139,6 +139,7 @@ def encode_frame(
     usual_returns: NDArray | None,
     half_view_rad: float,
     needs: Collection[str],
+    fault: Corruption | None = None,
 ) -> Tensors:
     """Encode a whole frame, and cut its bird's-eye maps to the window that holds the labelled view.
 
@@ -153,6 +154,8 @@ def encode_frame(
     for kind in KINDS:
         tensors[f"{kind}.features"] = features[kind]
         tensors |= pooled_features(kind, features[kind])
+        own_fault = fault if fault and fault.sensor == kind else None
+        tensors[f"{kind}.{TRUTH}"] = cache.true_faults([own_fault] * len(features[kind]))
     centres_m = cell_centres((-layout.range_m, -layout.range_m), cells, layout.head_cell_m)
     tensors |= cache.cell_indices(centres_m[None], batch["sectors"], len(batch["strips"]), layout)
 
@@ -193,19 +196,19 @@ def _returns_by_sector(frame: Frame) -> NDArray:
     return returns
 
 
-def _versions(frame: Frame, number: int) -> Iterator[tuple[str, str | None, Frame]]:
-    """Yield each condition, the kind of sensor that is faulty in it, and the frame as it is then.
+def _versions(frame: Frame, number: int) -> Iterator[tuple[str, str | None, Corruption | None, Frame]]:
+    """Yield each condition, the kind of sensor that is faulty in it, any fault of the library, and the frame.
 
     From frame to frame, the library's faults take turns, at middle severity.
     """
-    yield CLEAN, None, frame
+    yield CLEAN, None, None, frame
     for turn in range(FAULTS_PER_FRAME):
         offset = turn * len(FAULTS) // FAULTS_PER_FRAME
         corruption = Corruption(FAULTS[(number + offset) % len(FAULTS)], SEVERITIES["middle"], number)
-        yield CORRUPTED, corruption.sensor, corruption.of_all(frame)
+        yield CORRUPTED, corruption.sensor, corruption, corruption.of_all(frame)
     for name, corrupt in CORNER_CASES.items():
         sensor = "lidar" if "Lidar" in name else "camera"
-        yield name, sensor, corrupt(frame)
+        yield name, sensor, None, corrupt(frame)
 
 
 def _trial_file(folder: Path, number: int) -> Path:

@@ -16,6 +16,7 @@ from hyperdum_ros.research.study.weightings import (
     PatchSource,
     PrototypeNaming,
     SensorSamples,
+    TrueFaultWeighting,
     Weighting,
     name_by_context,
 )
@@ -65,6 +66,10 @@ def _untuned_model_gate(kind: str, samples: SensorSamples, model: DetectorModel)
     weighting = model_gate(kind, model)
     weighting.gate.gains.detach().zero_()
     return weighting
+
+
+def _true_fault_weighting(kind: str, samples: SensorSamples, model: DetectorModel) -> Weighting:
+    return TrueFaultWeighting(model.card.config.widths.of(kind))
 
 
 def _bundled_gate(
@@ -123,6 +128,7 @@ COMPARED = {
     "control-again": Variant("The control, with its batches in another order", reverses_batches=True),
     **_baselines(FAULT_FEATURE_PATCHES, FineTuning.WITH_FAULTS),
     "gate": Variant("**The model's gate**", _untuned_model_gate, needs=frozenset({FAULT_FEATURES})),
+    "ceiling": Variant("The ceiling: weights that are told the true fault", _true_fault_weighting),
     "model": Variant(
         "The model itself, with all its fine-tuning",
         needs=frozenset({FAULT_FEATURES}),

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hyperdum_ros.data.corruptions import FAULTS
 from hyperdum_ros.hdc.gate import Gate
 from hyperdum_ros.hdc.prototypes import PrototypeName
 from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.hdc.validation import PooledFeatures, profile_of
 from hyperdum_ros.learning.training.conditions import NIGHT
 from hyperdum_ros.learning.training.weighting_stage import by_place
-from hyperdum_ros.research.study.cache import FAULT_FEATURES, GRID, POOLED, SampleState, Tensors
+from hyperdum_ros.research.study.cache import FAULT_FEATURES, GRID, POOLED, TRUTH, SampleState, Tensors
 
 MAX_BUNDLED_SAMPLES = 800
 BOTH_BRANCHES = ("channel", "patch")
@@ -93,6 +94,25 @@ class Weighting(nn.Module):
         """Return the parameters that turn uncertainty into weights, which learn at a higher rate."""
         layers = [module for module in self.modules() if isinstance(module, Gate | WeightingLayer)]
         return [parameter for layer in layers for parameter in layer.parameters()]
+
+
+class TrueFaultWeighting(Weighting):
+    """A weighting that is told each sensor's true fault and its severity. It shows the most that a gate could gain.
+
+    Each channel has a gain for all faults, and one more for each fault that training shows.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.common_gains = nn.Parameter(torch.zeros(channels))
+        self.own_gains = nn.Parameter(torch.zeros(len(FAULTS), channels))
+
+    def fast_parameters(self) -> list[nn.Parameter]:
+        return list(self.parameters())
+
+    def forward(self, sensor: Tensors) -> Tensor:
+        penalties = sensor[TRUTH] @ (self.common_gains + self.own_gains)
+        return (-penalties).exp()[..., None, None]
 
 
 class WeightingLayer(nn.Module):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.class_names import is_person
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import INSIDE_90
 from hyperdum_ros.probability.calibration import fit_quantile, sigmoid, softmax
 from hyperdum_ros.probability.classes import ClassLayer, ClassLayers
@@ -148,6 +149,8 @@ class Scorer:
             )
         layers = from_arrays(ClassLayers, arrays, densities=from_arrays(LogitDensities, arrays))
         lengths_m = arrays.get("class_lengths_m")
+        if lengths_m is not None and lengths_m.shape != (len(layers.densities.histograms), 2):
+            raise InputError("The model's class_lengths_m must have two numbers for each class. Copy it again.")
         return from_arrays(
             cls, arrays, layer=layer, layers=layers, track_scores=track_scores, class_lengths_m=lengths_m
         )
