@@ -52,6 +52,10 @@ def _unchanged(batch: Any) -> Any:
 
 
 def on_device(batch: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
-    """Move a batch to the device. Tensors that travelled in half precision, to save memory traffic, become float32."""
-    moved = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
-    return {name: tensor.float() if tensor.dtype == torch.float16 else tensor for name, tensor in moved.items()}
+    """Move a batch to the device. Maps that travelled in half precision, to save memory traffic, become float32."""
+    moved = {}
+    for name, tensor in batch.items():
+        moved[name] = tensor.to(device, non_blocking=True)
+        if tensor.dtype == torch.float16:
+            moved[name] = moved[name].to(torch.float32, memory_format=torch.channels_last)
+    return moved
