@@ -16,11 +16,12 @@ from hyperdum_ros.runtime.background import Background
 from hyperdum_ros.runtime.engine import Inputs, ReducingEngine, ragged_names
 from hyperdum_ros.runtime.engines import check_agreement, open_engine
 from hyperdum_ros.runtime.first_start import first_start
+from hyperdum_ros.runtime.heap import keep_freed_memory
 from hyperdum_ros.runtime.model import Model
 from hyperdum_ros.runtime.onnx_engine import OnnxEngine
 from hyperdum_ros.runtime.tensorrt_plugins import load_libraries
 from hyperdum_ros.scene.ground import Ground, estimate_ground
-from hyperdum_ros.scene.mapping import Survey, complete_scene, map_scene, survey_scans, warm_up_scene
+from hyperdum_ros.scene.mapping import Survey, complete_scene, survey_scans, warm_up_scene
 from hyperdum_ros.scene.own_body import OwnBody
 from hyperdum_ros.scene.tracker import Tracker, warm_up_tracker
 from hyperdum_ros.sensors.frame_builder import FrameBuilder
@@ -55,6 +56,7 @@ class Pipeline:
     """
 
     def __init__(self, settings: Settings | None = None, model: Model[TaskConfig] | None = None) -> None:
+        keep_freed_memory()
         settings = settings or Settings()
         model = model or open_model(settings.model)
         self.model = model if settings.detect else replace(model, card=model.card.monitoring())
@@ -145,8 +147,7 @@ class Pipeline:
         if has_optional_sensors and not isinstance(self.engine, OnnxEngine):  # the check at the start skips those
             reference = OnnxEngine(self.model, self.settings.cpu_threads)
             check_agreement(self.engine, reference, self._probe_inputs(frame))
-        ground = estimate_ground(frame)
-        flat = ground.flatten(frame)  # as a live frame is, whose lift table then follows the road
+        flat = estimate_ground(frame).flatten(frame)  # as a live frame is, whose lift table then follows the road
         inputs = self._probe_inputs(flat)
         outputs = self._run_network(inputs)
         if isinstance(self.engine, ReducingEngine) and ragged_names(inputs):
@@ -154,7 +155,7 @@ class Pipeline:
         if self.settings.detect:
             self._probe_task.decode(flat, outputs, _result(frame, sensors={}))
         if self.config.output.has_boxes:
-            map_scene(frame, ground, sensors={}, findings={})
+            warm_up_scene()
         if self.output.has_boxes:
             warm_up_tracker()
 

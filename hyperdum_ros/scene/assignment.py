@@ -65,5 +65,7 @@ def _cheapest_columns(costs: NDArray) -> NDArray:
         while column >= 0:  # each row on the path moves to the column that it has reached
             row = reached_from[column]
             row_of_column[column] = row
-            column_of_row[row], column = column, column_of_row[row]
+            left_column = column_of_row[row]
+            column_of_row[row] = column
+            column = left_column
     return column_of_row

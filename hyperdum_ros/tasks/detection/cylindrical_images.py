@@ -174,8 +174,8 @@ def _sample_words(words: NDArray, width: int, height: int, x: NDArray, y: NDArra
     corners = np.empty((4, columns), np.uint32)
     for row in range(rows):
         for column in range(columns):
-            left = min(np.int32(x[row, column]), width - 1)
-            top = min(np.int32(y[row, column]), height - 1)
+            left = min(int(x[row, column]), width - 1)
+            top = min(int(y[row, column]), height - 1)
             right = min(left + 1, width - 1)
             bottom = min(top + 1, height - 1)
             corners[0, column] = words[np.uint64(top * width + left)]
@@ -185,7 +185,7 @@ def _sample_words(words: NDArray, width: int, height: int, x: NDArray, y: NDArra
         for column in range(columns):  # on its own, this vectorises
             across = x[row, column] - np.floor(x[row, column])
             down = y[row, column] - np.floor(y[row, column])
-            word = 0
+            word = np.int32(0)
             for shift in range(0, 24, 8):
                 upper = _blend(_colour(corners[0, column], shift), _colour(corners[1, column], shift), across)
                 lower = _blend(_colour(corners[2, column], shift), _colour(corners[3, column], shift), across)

@@ -83,7 +83,7 @@ def _accumulate(points: NDArray, corner_x: f32, corner_y: f32, cells: int, cells
                 table[slot, channel] = 0
             table[slot, TOP] = z
             table[slot, BOTTOM] = z
-        level = np.int32((z - f32(FIRST_SLICE_M)) * f32(1 / SLICE_M))
+        level = int((z - f32(FIRST_SLICE_M)) * f32(1 / SLICE_M))
         table[slot, np.uint32(min(max(level, 0), SLICES - 1))] = 1
         table[slot, COUNT] += f32(1)
         table[slot, MEAN_X] += x_cells - np.floor(x_cells)
