@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hyperdum_ros.errors import EngineError, InputError
 from hyperdum_ros.hdc.spec import PATCHES
+from hyperdum_ros.runtime.background import Background
 from hyperdum_ros.runtime.card import CARD, Step
 from hyperdum_ros.runtime.engine import Inputs, Runner, on_host, run_steps
 from hyperdum_ros.runtime.model import Model
@@ -74,16 +75,26 @@ class OnnxEngine:
     def __init__(self, model: Model, threads: int = 2) -> None:
         self.card = model.card
         self._folder = model.folder
+        self._background = Background(threads)
         with ThreadPoolExecutor(max(threads, 1), "open") as pool:  # ONNX Runtime releases the GIL while it optimises
             opening = {step.name: pool.submit(_open_runner, model, step, threads) for step in model.card.steps}
         self.runners = {name: job.result() for name, job in opening.items()}
 
     def run(self, inputs: Inputs) -> dict[str, NDArray]:
-        arrays = on_host(inputs)
+        arrays = self._on_host(inputs)
         try:
             return run_steps(self.card, self.runners, arrays)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise EngineError(f"The graphs in {self._folder} do not run as its {CARD} says: {error}") from error
+
+    def _on_host(self, inputs: Inputs) -> dict[str, NDArray]:
+        """Return the inputs as arrays. The first deferred one is made on a second thread, while this makes the rest."""
+        deferred = [name for name, source in inputs.items() if not isinstance(source, np.ndarray)]
+        if len(deferred) < 2:
+            return on_host(inputs)
+        others = dict(inputs)
+        first = self._background.start(on_host, {deferred[0]: others.pop(deferred[0])})
+        return on_host(others) | first()
 
 
 def _open_runner(model: Model, step: Step, threads: int) -> Runner:

@@ -142,8 +142,10 @@ def _take(points: NDArray, indices: NDArray) -> NDArray:
     """Return `points[indices]`, which NumPy takes several times as long for."""
     taken = np.empty((len(indices), 3), np.float32)
     for position in range(len(indices)):
-        for axis in range(3):
-            taken[position, axis] = points[indices[position], axis]
+        i = indices[position]
+        taken[position, 0] = points[i, 0]
+        taken[position, 1] = points[i, 1]
+        taken[position, 2] = points[i, 2]
     return taken
 
 

@@ -19,10 +19,14 @@ def sample_rays(points: NDArray, origin: NDArray, max_points: int) -> tuple[NDAr
 @numba.njit(cache=True, nogil=True)
 def _finite_rays(points: NDArray, origin: NDArray, stride: int) -> tuple[NDArray, int]:
     rays = np.empty((3, (len(points) + stride - 1) // stride), np.float32)
+    origin_x, origin_y, origin_z = origin
     count = np.uint64(0)
     for i in range(rays.shape[1]):
-        for axis in range(3):
-            rays[axis, count] = points[np.uint64(i * stride), axis] - origin[axis]
-        if np.isfinite(rays[0, count] + rays[1, count] + rays[2, count]):
-            count += np.uint64(1)
+        x = points[np.uint64(i * stride), 0] - origin_x
+        y = points[np.uint64(i * stride), 1] - origin_y
+        z = points[np.uint64(i * stride), 2] - origin_z
+        rays[0, count] = x
+        rays[1, count] = y
+        rays[2, count] = z
+        count += np.uint64(np.isfinite(x + y + z))
     return rays, int(count)

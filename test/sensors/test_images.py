@@ -166,3 +166,12 @@ def test_it_agrees_with_cv_bridge(encoding):
     bridge = pytest.importorskip("cv_bridge", exc_type=ImportError).CvBridge()
     message = raw_image(HEAD, ENCODED[encoding], encoding)
     np.testing.assert_allclose(decode_image(message, 384), bridge.imgmsg_to_cv2(message, "bgr8"), atol=1)
+
+
+def test_a_jpeg_whose_header_holds_a_thumbnail_has_its_own_size():
+    jpeg = cv2.imencode(".jpg", BGR)[1].tobytes()
+    thumbnail = cv2.imencode(".jpg", BGR[:8, :8])[1].tobytes()
+    comment = b"\xff\xfe" + struct.pack(">H", len(thumbnail) + 2) + thumbnail
+    data = np.frombuffer(jpeg[:2] + comment + jpeg[2:], np.uint8)
+    message = make("sensor_msgs/CompressedImage", header=HEAD, format="jpeg", data=data)
+    assert decode_image(message, min_width=32).shape == (24, 32, 3)
