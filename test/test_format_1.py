@@ -92,6 +92,8 @@ def test_a_model_is_written_again_without_loss(stored, name, tmp_path):
     load_model(copy).write()
     old_card = yaml.safe_load((stored / name / "card.yaml").read_text())
     new_card = yaml.safe_load((copy / "card.yaml").read_text())
+    old_card["layout"] |= {"history_s": 0}  # what a card of format 1 means by saying nothing
+    old_card["widths"] |= {"blocks": "full", "fault_stem": "resnet18"}
     assert {key: new_card[key] for key in old_card} == old_card
     for file in ("profiles.safetensors", "calibration.safetensors"):
         new_arrays = read_arrays(copy / file)
