@@ -82,7 +82,9 @@ class Settings:
     plugins: tuple[str, ...] = _setting((), "Python modules and TensorRT libraries that the model may load.")
     detect: bool = _setting(True, "If false, only the encoders and gates run, and no boxes are published.")
     engine: str = _setting("auto", f"The inference engine: one of {', '.join(ENGINES)}.", choices=ENGINES)
-    threads: int = _setting(0, "CPU threads for the network. 0 means one for each core, up to 4.", limits=(0, 256))
+    threads: int = _setting(
+        0, "CPU threads for decoding, the network and the scene. 0 means one for each core, up to 4.", limits=(0, 256)
+    )
     class_layer: str = _setting(
         "auto",
         f"How logits become class probabilities: one of {', '.join(CLASS_LAYERS)}. "

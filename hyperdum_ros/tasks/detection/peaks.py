@@ -43,7 +43,9 @@ def find_objects(head: NDArray, layout: Layout) -> NDArray:
 
     by_heat = np.argsort(-rows[:, HEAT], kind="stable")
     rows = rows.take(by_heat[:MAX_CELLS], 0)
-    return _merge_cells(rows, boxes_of(rows))
+    boxes = boxes_of(rows)
+    by_x = np.argsort(boxes[:, X])
+    return _merge_cells(rows, boxes, by_x, boxes[by_x, X], boxes[by_x, Y])
 
 
 def candidate_cells(head: NDArray) -> NDArray:
@@ -91,16 +93,15 @@ def covariances_of(rows: NDArray, yaw: NDArray) -> NDArray:
 
 
 @numba.njit(cache=True, nogil=True)
-def _merge_cells(rows: NDArray, boxes: NDArray) -> NDArray:
+def _merge_cells(rows: NDArray, boxes: NDArray, by_x: NDArray, xs: NDArray, ys: NDArray) -> NDArray:
     """Merge cells, which come by falling heat, into objects. This is non-maximum suppression with box voting.
 
     Each cell joins the first box that contains its centre, and has a vote in that one's shape if the two nearly agree.
+    `by_x` orders the cells along x, and `xs` and `ys` are their centres in that order.
     """
     objects = np.zeros(rows.shape)
     count = 0
     is_merged = np.zeros(len(rows), np.bool_)
-    xs = boxes[:, X].copy()
-    ys = boxes[:, Y].copy()
     for i in range(len(rows)):
         if is_merged[i]:
             continue
@@ -109,12 +110,16 @@ def _merge_cells(rows: NDArray, boxes: NDArray) -> NDArray:
         along_m = max(boxes[i, LENGTH] * REACH_SHARE, MIN_REACH_M)
         across_m = max(boxes[i, WIDTH] * REACH_SHARE, MIN_REACH_M)
         total_vote = 0.0
-        for j in range(np.uint64(i), np.uint64(len(rows))):  # unsigned, so that no index is checked for its sign
-            dx = xs[j] - xs[i]
-            dy = ys[j] - ys[i]
+        radius_m = np.sqrt(along_m * along_m + across_m * across_m)
+        for position in range(np.searchsorted(xs, boxes[i, X] - radius_m), len(xs)):
+            dx = xs[position] - boxes[i, X]
+            if dx > radius_m:
+                break
+            dy = ys[position] - boxes[i, Y]
             squared_distance = dx * dx + dy * dy
-            if squared_distance > along_m * along_m + across_m * across_m:
+            if squared_distance > radius_m * radius_m:
                 continue
+            j = by_x[position]
             # A far smaller box that stands outside is a person beside a vehicle.
             is_small = boxes[j, LENGTH] * boxes[j, WIDTH] < SMALL_BOX_SHARE * boxes[i, LENGTH] * boxes[i, WIDTH]
             reach = SMALL_BOX_REACH if is_small else 1.0
