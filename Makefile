@@ -8,9 +8,11 @@ UV := $(or $(shell command -v uv),build/uv/bin/uv)
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 # A file that stands for "VENV has this Python", so that asking for another one makes a new environment.
 HAS_PYTHON := $(VENV)/.python-$(subst /,-,$(PYTHON))
+# Both runs of pytest under this prefix keep the fixtures that are slow to make in one temporary folder.
+SHARING_FIXTURES = export HYPERDUM_TEST_FIXTURES=$$(mktemp -d) && trap 'rm -rf "$$HYPERDUM_TEST_FIXTURES"' EXIT &&
 unexport PYTHONDONTWRITEBYTECODE  # uv compiles nothing, so Python must keep what it compiles on first use
 
-.PHONY: help demo test lint test-node test-rest test-kilted test-oldest test-base test-gpu soak missing-python
+.PHONY: help demo test lint kernels test-node test-rest test-kilted test-oldest test-base test-gpu soak missing-python
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
@@ -20,7 +22,7 @@ demo: $(VENV)/.base ## Simulate a drive and replay it; with BAG=PATH, replay tha
 	$(BIN)/hyperdum replay --out "out/$$(basename -- "$$BAG")-replay" -- "$$BAG"; else $(BIN)/hyperdum demo; fi
 
 test: $(VENV)/.checks ## Lint, types and tests, with a real rclpy; needs cmake and gcc
-	@$(MAKE) --no-print-directory --jobs=3 --output-sync lint test-node test-rest
+	@$(SHARING_FIXTURES) $(MAKE) --no-print-directory --jobs=3 --output-sync lint test-node test-rest
 
 lint: $(VENV)/.checks ## Only Ruff, mypy and the import rules
 	$(BIN)/ruff check .
@@ -28,11 +30,15 @@ lint: $(VENV)/.checks ## Only Ruff, mypy and the import rules
 	nice $(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Otherwise each process of the tests would compile the same kernels, at the same time.
+kernels: $(VENV)/.checks
+	$(BIN)/python -c 'from hyperdum_ros.pipeline import Pipeline; Pipeline().warm_up({"lidar": 1, "camera": 1})'
+
 # The node keeps to the wall clock, so its tests get the cores first.
-test-node: $(VENV)/.messages
+test-node: $(VENV)/.messages kernels
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 scripts/loopback $(BIN)/python -m pytest test/ros
 
-test-rest: $(VENV)/.messages
+test-rest: $(VENV)/.messages kernels
 	$(BIN)/python scripts/fetch_test_weights.py
 	HF_HUB_OFFLINE=1 nice scripts/loopback $(BIN)/python -m pytest --ignore=test/ros --numprocesses=2 --dist=worksteal
 
@@ -41,7 +47,7 @@ test-kilted: ## The node's tests on Kilted's rclpy
 
 test-oldest: PYTHON = 3.12
 test-oldest: ## The tests on Python 3.12, NumPy 1.26 and the oldest libraries that setup.py allows
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync test-node test-rest \
+	@$(SHARING_FIXTURES) $(MAKE) --no-print-directory --jobs=2 --output-sync test-node test-rest \
 	VENV=build/oldest PYTHON=$(PYTHON) WITH=--resolution=lowest-direct
 
 test-base: $(UV) ## The tests that need no PyTorch or ROS, in a new base install; WITH goes to uv pip install

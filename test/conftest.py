@@ -40,8 +40,12 @@ pytest_runtest_makereport = pytest_make_collect_report
 
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
-    """Return a function that gives a named folder, which `fill` fills only once, in whichever worker asks first."""
-    root = tmp_path_factory.getbasetemp().parent if IN_WORKER else tmp_path_factory.getbasetemp()
+    """Return a function that gives a named folder, which `fill` fills only once, in whichever worker asks first.
+
+    `make test` runs pytest twice at a time, and names a folder in which the two runs share these.
+    """
+    own_root = tmp_path_factory.getbasetemp().parent if IN_WORKER else tmp_path_factory.getbasetemp()
+    root = Path(os.environ.get("HYPERDUM_TEST_FIXTURES", own_root))
 
     def folder_of(name, fill):
         folder = root / "once" / name

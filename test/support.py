@@ -250,11 +250,27 @@ def copy_sources(target):
     return target
 
 
+def copy_compiled_kernels(package):
+    """Give an installed copy of the package this checkout's Numba cache, which would take it a minute to fill."""
+    own_package = ROOT / "hyperdum_ros"
+    for file in own_package.rglob("*.nb[ic]"):
+        copy = package / file.relative_to(own_package)
+        if copy.parents[1].is_dir():  # a folder that the install lacks must not appear
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy(file, copy)
+
+
 def hyperdum(*arguments, **options):
     """Run the command in a new process, with this process's limit on threads."""
     threads = f"from hyperdum_ros import settings; settings.MAX_DEFAULT_THREADS = {MAX_DEFAULT_THREADS}"
     command = [sys.executable, "-c", f"{threads}; import hyperdum_ros.__main__", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=280, check=False, **options)
+
+
+def hyperdum_with_few_repeats(*arguments):
+    """Run `hyperdum study` or `hyperdum bench` in a new process, without the repeats that only steady their timings."""
+    command = [sys.executable, "-P", ROOT / "test/research/with_few_repeats.py", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=280, check=False)
 
 
 def replay(path, out, settings=None, **more):

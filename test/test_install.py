@@ -9,7 +9,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import ROOT, copy_sources, read_frames
+from support import ROOT, copy_compiled_kernels, copy_sources, read_frames
 
 MODULE_OF_PACKAGE = {
     "opencv-python-headless": "cv2",
@@ -57,6 +57,8 @@ def installed(once):
         pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation"]
         flags = ["--no-cache-dir", "--no-compile", "--ignore-installed", f"--prefix={folder / 'prefix'}"]
         subprocess.run([*pip, *flags, sdist], check=True)
+        (package,) = folder.glob("prefix/**/*-packages/hyperdum_ros")
+        copy_compiled_kernels(package)
         (folder / "home").mkdir()
 
     return once("installed", install)

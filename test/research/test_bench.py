@@ -4,7 +4,7 @@ import math
 from types import SimpleNamespace
 
 import pytest
-from support import hyperdum
+from support import hyperdum_with_few_repeats
 
 from hyperdum_ros.learning.porting.presets.openpcdet import read_openpcdet
 from hyperdum_ros.research.bench import timing
@@ -55,7 +55,7 @@ def test_settings_become_flags_for_a_benchmarked_process():
 
 
 def test_the_command_prints_every_row(demo_bag):
-    done = hyperdum("bench", demo_bag, "--rounds", 1, "--long-frames", 40)
+    done = hyperdum_with_few_repeats("bench", demo_bag, "--rounds", 1, "--long-frames", 40)
     assert done.returncode == 0, done.stderr
     for row in ("PointPillars", "torch-hd", "in-place scale", "share of a frame", "12 cam.", "whole replay", "peak"):
         assert row in done.stdout

@@ -4,9 +4,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from support import hyperdum
+from support import hyperdum_with_few_repeats
+from typer.testing import CliRunner
 
+from hyperdum_ros.cli.main import app
 from hyperdum_ros.data.simulation.demo_drive import write_demo_bag
+from hyperdum_ros.errors import InputError
 from hyperdum_ros.research.study.variants import VARIANTS
 from hyperdum_ros.runtime.model import read_arrays
 
@@ -31,7 +34,7 @@ TEST_BAG = "te|st"  # which would split a table's cell unless it is escaped
 def run_study(training_bag, folder):
     paths = ["--test", folder / TEST_BAG, "--out", folder / "out"]
     only = [f"--only={name}" for name in NAMES]
-    return hyperdum("study", training_bag, *paths, "--steps=2", "--test-frames=1", *only)
+    return hyperdum_with_few_repeats("study", training_bag, *paths, "--steps=2", "--test-frames=1", *only)
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +136,7 @@ def test_a_rerun_prints_the_same_and_repeats_no_work(demo_bag, study):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(demo_bag, tmp_path, flags, cause):
-    done = hyperdum("study", demo_bag, "--test", demo_bag, "--out", tmp_path / "out", *flags)
-    assert cause in done.stderr
+    arguments = ["study", demo_bag, "--test", demo_bag, "--out", tmp_path / "out", *flags]
+    with pytest.raises(InputError, match=cause):
+        CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert not (tmp_path / "out").exists()

@@ -11,7 +11,7 @@ import pytest
 pytest.importorskip("rclpy")
 pytest.importorskip("colcon_core")
 from ros_harness import DETECTIONS, Vehicle, by_frame, total_score
-from support import copy_sources, read_frames
+from support import copy_compiled_kernels, copy_sources, read_frames
 
 ROS2_LAUNCH = ["ros2", "launch", "--noninteractive"]
 needs_ros2 = pytest.mark.skipif(not shutil.which("ros2"), reason="there is no ros2 command")
@@ -24,6 +24,8 @@ def sourced(tmp_path_factory):
     copy_sources(workspace / "src/hyperdum_ros")
     subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True, capture_output=True)
     shutil.rmtree(workspace / "src")
+    (package,) = workspace.glob("install/**/*-packages/hyperdum_ros")
+    copy_compiled_kernels(package)
     script = 'cd "$0" && PATH="$1:$PATH" && shift && . install/local_setup.bash && exec "$@"'
     return lambda *command: ["bash", "-c", script, str(workspace), os.path.dirname(sys.executable), *command]
 
