@@ -315,7 +315,7 @@ class TestALongDrive:
             assert "no image" not in text_of(browser, "frame")
             for health in read_frames(out)[named_in(link)]["sensors"].values():
                 assert health["state"] in text_of(browser, "sensors")
-                assert (health["cause"] or "") in text_of(browser, "sensors")
+                assert (health["cause"] or "").replace("`", "") in text_of(browser, "sensors")
 
     def test_shows_free_space_only_while_the_lidar_is_trusted(self, browser, out):
         frozen = next(e for e in json.loads((out / "summary.json").read_text())["sensors"][LIDAR]["episodes"])["worst"]

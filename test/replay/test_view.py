@@ -1,9 +1,12 @@
 """`hyperdum view`, by what Rerun reads back from the file that it saves."""
 
 import json
+import os
 import shutil
+import sys
 import tarfile
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,6 +111,29 @@ def test_a_span_outside_the_results_is_refused(out, tmp_path):
 def test_a_folder_without_results_is_refused(demo_bag, tmp_path):
     with pytest.raises(InputError, match=r"has no summary\.json"):
         view(demo_bag, tmp_path / "none.rrd")
+
+
+class TestWithAScreen:
+    @pytest.fixture(autouse=True)
+    def started(self, monkeypatch):
+        """The options with which a viewer would have been started, from an environment that is not active."""
+        started = {}
+        monkeypatch.setenv("DISPLAY", ":0")
+        monkeypatch.setenv("PATH", os.defpath)
+        monkeypatch.setattr("rerun.spawn", started.update)
+        return started
+
+    def test_the_environments_own_viewer_is_started(self, out, started):
+        view(out, span=Span(0, 0.05))
+        assert started["executable_path"] == str(Path(sys.executable).with_name("rerun"))
+
+    def test_a_viewer_that_is_closed_ends_the_command_with_a_message(self, out, monkeypatch):
+        def flush(recording, **options):
+            raise RuntimeError("gRPC has been unable to connect")
+
+        monkeypatch.setattr("rerun.RecordingStream.flush", flush)
+        with pytest.raises(InputError, match="viewer was closed"):
+            view(out, span=Span(0, 0.05))
 
 
 class TestABagThatHasMoved:

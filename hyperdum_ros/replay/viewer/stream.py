@@ -1,7 +1,9 @@
 """Streaming a drive's results and its sensors' data to Rerun's viewer, or into a file for it."""
 
 import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -29,6 +31,7 @@ from hyperdum_ros.staging import staged
 from hyperdum_ros.tasks.task import DEFAULT_RANGE_M
 
 APPLICATION = "hyperdum"
+SAVE_ADVICE = "Give --save FILE.rrd, and open that with `rerun FILE.rrd`."
 MIN_IMAGE_WIDTH = 1000  # at which images are decoded
 MAX_LOST_SHARE = 0.5  # of the frames. A bag that lacks more is another, of which some stamps happen to agree.
 FLUSH_FRAMES = 20  # after so many, wait for the viewer or the disk, so that no backlog grows
@@ -78,7 +81,7 @@ def view(results: Path, save: Path | None = None, span: Span = WHOLE, drive: Pat
                 usable_count += 1
                 lost_count += replayed.is_gap
             if shown.frames % FLUSH_FRAMES == 0:
-                recording.flush()
+                _flush(recording, save)
         if lost_count > MAX_LOST_SHARE * usable_count:
             raise InputError(
                 f"{job.path} lacks {lost_count} of {usable_count} frames of these results. "
@@ -149,11 +152,30 @@ def _recording(name: str, save: Path | None, blueprint: Blueprint) -> Iterator[r
         if save:
             recording.save(stack.enter_context(staged(save.parent)) / save.name)
         elif sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            raise InputError("There is no screen here. Give --save FILE.rrd, and open that with `rerun FILE.rrd`.")
+            raise InputError(f"There is no screen here. {SAVE_ADVICE}")
         else:
-            recording.spawn(hide_welcome_screen=True)
+            _start_viewer(recording)
         stack.callback(recording.disconnect)
         recording.send_recording_name(name)
         recording.send_blueprint(blueprint)
         yield recording
+        _flush(recording, save)
+
+
+def _start_viewer(recording: rr.RecordingStream) -> None:
+    """Start the viewer that was installed beside this package, which is on PATH only in an active environment."""
+    executable = shutil.which("rerun", path=sysconfig.get_path("scripts"))
+    try:
+        rr.spawn(recording=recording, executable_path=executable, hide_welcome_screen=True)
+    except RuntimeError as error:
+        raise InputError(f"Rerun's viewer did not start. {SAVE_ADVICE} Rerun says: {error}") from error
+
+
+def _flush(recording: rr.RecordingStream, save: Path | None) -> None:
+    """Wait until the viewer or the file has all that was logged."""
+    try:
         recording.flush()
+    except RuntimeError as error:
+        if save:
+            raise InputError(f"{save} cannot be written: {error}") from error
+        raise InputError(f"Rerun's viewer was closed, or could not open its window. {SAVE_ADVICE}") from error
