@@ -5,6 +5,8 @@ The features are read twice and written once. No hypervector reaches memory, and
 The two kernels in the middle are small, so their time is that of waiting for memory. Each therefore loads first and
 stores last, and spreads its work over many warps.
 
+From Hopper on (OVERLAP), a kernel starts while the one before it runs, and waits only when it needs its result.
+
 The kernels' sizes are compile-time constants: C channels, P patches, L prototypes and D dimensions, on maps of H x W
 cells in ROWS x COLUMNS tiles. A BLOCK size is a power of two, and masks leave out what it holds beyond the true size.
 """
@@ -13,6 +15,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from hyperdum_ros.hdc import gate as torch_gate
 from hyperdum_ros.hdc import spec
@@ -33,7 +36,7 @@ SENSOR_ROW = tl.constexpr(spec.SENSOR_ROW)
 CHANNEL_ROW = tl.constexpr(spec.CHANNEL_ROW)
 PATCH_ROW = tl.constexpr(spec.PATCH_ROW)
 
-MAX_BLOCK_ELEMENTS = 4096  # of the features, which one program of `pool` or `scale` holds at a time
+MAX_BLOCK_ELEMENTS = 8192  # of the features, which one program of `pool` or `scale` holds at a time
 SLICE_DIMENSIONS = tl.constexpr(64)  # of a hypervector, which one program of `project` computes
 PATCHES_PER_PROGRAM = tl.constexpr(4)  # of `project`
 MIN_CHANNELS_PER_DOT = 16  # the fewest that Triton's matrix product takes
@@ -67,8 +70,11 @@ def pool(
     maps: tl.tensor, tile_means: tl.tensor,
     H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Average one tile of one channel, into (maps, C, tiles) `tile_means`. The grid is (maps x channels, tiles)."""
+    if OVERLAP:
+        gdc_launch_dependents()
     total = tl.zeros((BLOCK_H, BLOCK_W), tl.float32)
     for top in range(0, H // ROWS, BLOCK_H):
         for left in range(0, W // COLUMNS, BLOCK_W):
@@ -82,6 +88,7 @@ def pool(
 def project(
     patches: tl.tensor, frequencies: tl.tensor, phases: tl.tensor, prototypes: tl.tensor, partial_dots: tl.tensor,
     C: tl.constexpr, P: tl.constexpr, L: tl.constexpr, D: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_L: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Compute one slice of some patches' hypervectors, and its dot products with the L prototypes and with itself.
 
@@ -89,6 +96,8 @@ def project(
     """
     sample = tl.program_id(0)
     slice_index = tl.program_id(1)
+    if OVERLAP:
+        gdc_launch_dependents()
     patch = tl.program_id(2) * PATCHES_PER_PROGRAM + tl.arange(0, PATCHES_PER_PROGRAM)
     context = tl.arange(0, BLOCK_L)[None, :, None]
     dimension = slice_index * SLICE_DIMENSIONS + tl.arange(0, SLICE_DIMENSIONS)
@@ -103,6 +112,8 @@ def project(
         channel = first_channel + tl.arange(0, BLOCK_C)
         frequency_at = frequencies + channel[:, None] * D + dimension[None, :]
         frequency = tl.load(frequency_at, (channel[:, None] < C) & (dimension[None, :] < D), 0.0)
+        if OVERLAP:
+            gdc_wait()
         pooled_at = patches + (sample * C + channel[None, :]) * P + patch[:, None]
         pooled = tl.load(pooled_at, (channel[None, :] < C) & (patch[:, None] < P), 0.0).to(tl.float32)
         angles = tl.dot(pooled, frequency, angles, input_precision="ieee")
@@ -182,6 +193,7 @@ def weigh(
     SLICES: tl.constexpr, TILES: tl.constexpr, SAMPLES_PER_MAP: tl.constexpr,
     BLOCK_TILES: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_L: tl.constexpr,
     BLOCK_SLICES: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Compute one sample's (C, P) weights and its reading, as `Gate.surprise` and `Gate.weigh` do.
 
@@ -194,6 +206,8 @@ def weigh(
     weight_offsets = (sample * C + channel[:, None]) * P + patch[None, :]
     has_weight = (channel[:, None] < C) & (patch[None, :] < P)
 
+    if OVERLAP:
+        gdc_launch_dependents()
     channel_mean = tl.load(mean + channel, channel < C, 0.0)
     channel_deviation = tl.load(deviation + channel, channel < C, 1.0)
     sensor_gain = _gain(gains, channel, SENSOR_ROW, C)
@@ -202,6 +216,8 @@ def weigh(
     sensor_level, sensor_steepness = _alarm_level(levels, SENSOR_ROW)
     channel_level, channel_steepness = _alarm_level(levels, CHANNEL_ROW)
     patch_level, patch_steepness = _alarm_level(levels, PATCH_ROW)
+    if OVERLAP:
+        gdc_wait()
     limit = 1.0
     if limits is not None:
         limit = tl.load(limits + sample)
@@ -260,20 +276,32 @@ def scale(
     C: tl.constexpr, P: tl.constexpr, SAMPLES_PER_MAP: tl.constexpr,
     H: tl.constexpr, W: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
     BLOCK_H: tl.constexpr, BLOCK_W: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Scale one tile of one channel by the lowest weight of its map's samples. The grid is (maps x channels, tiles)."""
     first_sample = tl.program_id(0) // C * SAMPLES_PER_MAP
     weight_at = weights + (first_sample * C + tl.program_id(0) % C) * P
     weight_at += tl.load(regions + tl.program_id(1))
+    first_offsets, first_in_tile = _block_of_tile(0, 0, H, W, ROWS, COLUMNS, BLOCK_H, BLOCK_W)
+    first_block = tl.load(maps + first_offsets, first_in_tile)  # no earlier kernel of the gate writes the features
+    if OVERLAP:
+        gdc_wait()
     weight = tl.load(weight_at)
     for sample in tl.static_range(1, SAMPLES_PER_MAP):
         weight = tl.minimum(weight, tl.load(weight_at + sample * C * P))
     if limits is not None:
         weight *= _limit_factor(mean_weights + first_sample, limits + first_sample, SAMPLES_PER_MAP)
-    for top in range(0, H // ROWS, BLOCK_H):
-        for left in range(0, W // COLUMNS, BLOCK_W):
-            offsets, in_tile = _block_of_tile(top, left, H, W, ROWS, COLUMNS, BLOCK_H, BLOCK_W)
-            tl.store(maps + offsets, tl.load(maps + offsets, in_tile).to(tl.float32) * weight, in_tile)
+    tl.store(maps + first_offsets, first_block.to(tl.float32) * weight, first_in_tile)
+    if H // ROWS > BLOCK_H or W // COLUMNS > BLOCK_W:
+        for top in range(0, H // ROWS, BLOCK_H):
+            for left in range(0, W // COLUMNS, BLOCK_W):
+                if top + left > 0:
+                    offsets, in_tile = _block_of_tile(top, left, H, W, ROWS, COLUMNS, BLOCK_H, BLOCK_W)
+                    tl.store(maps + offsets, tl.load(maps + offsets, in_tile).to(tl.float32) * weight, in_tile)
+
+
+def _can_overlap(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
 
 
 def fused_gate(
@@ -317,18 +345,22 @@ def fused_gate(
     readings = features.new_empty((samples, spec.PATCHES + patches + channels), dtype=torch.float32)
     tile_means = features.new_empty((maps * channels, tiles), dtype=torch.float32)
 
-    pool[maps * channels, tiles](features, tile_means, *tiling)
+    overlap = _can_overlap(features.device)
+    pool[maps * channels, tiles](features, tile_means, *tiling, overlap)
     pooled = tile_means if fault_features is None else fault_features.contiguous()
     project[samples, slices, patch_groups](
         pooled, gate.frequencies, gate.phases, prototypes, partial_dots, channels, patches, contexts, dimensions,
-        channels_per_dot, block_contexts, num_warps=PROJECT_WARPS, num_stages=1, maxnreg=PROJECT_REGISTERS,
+        channels_per_dot, block_contexts, overlap,
+        launch_pdl=overlap, num_warps=PROJECT_WARPS, num_stages=1, maxnreg=PROJECT_REGISTERS,
     )  # fmt: skip
     weigh[(samples,)](
         tile_means, partial_dots, gate.mean, gate.deviation, table, levels, gate.gains, limits,
         weights, mean_weights, readings, channels, patches, contexts, slices, tiles, samples_per_map,
-        padded(tiles), padded(channels), block_patches, block_contexts, block_slices, num_warps=WEIGH_WARPS,
+        padded(tiles), padded(channels), block_patches, block_contexts, block_slices, overlap,
+        launch_pdl=overlap, num_warps=WEIGH_WARPS,
     )  # fmt: skip
     scale[maps * channels, tiles](
-        features, weights, mean_weights, limits, gate.regions, channels, patches, samples_per_map, *tiling
-    )
+        features, weights, mean_weights, limits, gate.regions, channels, patches, samples_per_map, *tiling,
+        overlap, launch_pdl=overlap,
+    )  # fmt: skip
     return features, readings

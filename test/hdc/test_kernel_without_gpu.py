@@ -66,6 +66,7 @@ class Compiler:
 def test_the_kernel_compiles(gpu, gate_name, model, monkeypatch):
     if gpu == "Thor" and triton.__version__.startswith("3.6."):
         pytest.skip("the assembler that Triton 3.6 brings does not know Thor")
+    monkeypatch.setattr(kernel, "_can_overlap", lambda _: COMPUTE_CAPABILITIES[gpu] >= 90)
     binaries = []
     for name in KERNELS:
         monkeypatch.setattr(kernel, name, Compiler(getattr(kernel, name), gpu, binaries))

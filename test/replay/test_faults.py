@@ -68,7 +68,7 @@ def test_an_evaluation_is_refused_if_its_fault_reached_no_frame(demo_bag, tmp_pa
 
 def test_robustness_tries_each_fault_at_each_severity_and_each_kind_of_sensor_dead():
     conditions = robustness.conditions(["lidar", "camera", "radar"], corruptions.SEVERITIES)
-    assert len(conditions) == 20 * 3 + 3
+    assert len(conditions) == 23 * 3 + 3
 
 
 class TestTheRobustnessTable:
