@@ -18,6 +18,7 @@ from hyperdum_ros.messages.palette import SHOWN_SCORE
 from hyperdum_ros.pipeline import Pipeline
 from hyperdum_ros.research.markdown import as_text, table
 from hyperdum_ros.settings import Settings
+from hyperdum_ros.tasks.detection.layout import Layout
 from hyperdum_ros.tasks.detection.matching import HIT_DISTANCE_M, SCORED_WITHIN_M
 
 PASTE_REACH_M = 20
@@ -55,7 +56,7 @@ def people_cells(pipeline: Pipeline, frames: LabelledFrames) -> list[str]:
 
 def with_held_out_objects(pipeline: Pipeline, frames: LabelledFrames, objects: Path) -> LabelledFrames:
     """Return the frames' scans alone, with the objects that training held out pasted in, and only those labelled."""
-    layout = pipeline.config.layout
+    layout = Layout(classes=pipeline.config.classes)
     cutouts = read_objects([objects], layout, Settings())
     library = SyntheticObjects(layout, cutouts[-int(len(cutouts) * HELD_OUT_SHARE) :])
     rng = np.random.default_rng(0)
@@ -64,9 +65,9 @@ def with_held_out_objects(pipeline: Pipeline, frames: LabelledFrames, objects: P
         example = make_example("", frame, NO_LABELS, layout)
         example, placed = library.add_to(example, example.points[:, :2].mean(0), PASTE_REACH_M, rng)
         real = [one for one in placed if one.model.is_real]
-        labels = Labels(tuple(one.model.label for one in real), np.reshape([one.box for one in real], (-1, 7)))
-        scans = {next(iter(frame.scans)): example.measured_points}
-        lidar_alone = replace(frame, scans=scans, images={}, radars={}, pose=None, intensities={})
+        labels = Labels(tuple(str(one.model.label) for one in real), np.reshape([one.box for one in real], (-1, 7)))
+        lidar_alone = replace(frame.without(frame.scans), images={}, radars={}, pose=None, intensities={})
+        lidar_alone = lidar_alone.having({next(iter(frame.scans)): example.measured_points})
         pasted.append((lidar_alone, labels.moved(frame.frame_from_ground)))
     return pasted
 
