@@ -5,9 +5,9 @@ from typing import Any
 
 import numba
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
-from hyperdum_ros.scene.assignment import best_assignment
 from hyperdum_ros.scene.motion_filter import MODES, X, Y, likelihood
 from hyperdum_ros.scene.track_table import LENGTH, WIDTH, centre_covariance
 
@@ -24,7 +24,11 @@ MIN_VEHICLE_M = 2.5  # shorter objects may stand so close that their boxes overl
 
 def associate(tracks: NDArray, measurements: NDArray) -> NDArray:
     """Return for each track the index of its measurement, or -1, by the assignment that is the most likely."""
-    return best_assignment(_log_likelihood_ratios(tracks, measurements))
+    gains = _log_likelihood_ratios(tracks, measurements)
+    rows, columns = scipy.optimize.linear_sum_assignment(gains, maximize=True)
+    matches = np.full(len(tracks), -1)
+    matches[rows] = np.where(gains[rows, columns] > 0, columns, -1)
+    return matches
 
 
 @numba.njit(cache=True, nogil=True)
