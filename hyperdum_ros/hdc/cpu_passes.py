@@ -39,9 +39,8 @@ class Scaler:
         """Return a copy of the (N, C, H, W) maps, in which each patch is scaled by its (N, C, rows, columns) weight."""
         rows = weights.shape[2]
         scaled = self._empty(maps.shape)
-        by_run = weights.repeat_interleave(maps.shape[2] // rows, dim=2).reshape(
-            -1, 1
-        )  # a run is a patch's row of cells
+        # A run is one row of a patch.
+        by_run = weights.repeat_interleave(maps.shape[2] // rows, dim=2).reshape(-1, 1)
         torch.mul(maps.view(len(by_run), -1), by_run, out=scaled.view(len(by_run), -1))
         return scaled
 
