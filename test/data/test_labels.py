@@ -157,7 +157,8 @@ class TestFiles:
         write_all(write_sustech, drive / "label", truth, lidar_position)
         examples = bag_examples(drive, Layout(), Settings())
         for example, labels in zip(examples, truth.values(), strict=True):
-            np.testing.assert_allclose(example.boxes[:, :6], labels.boxes[:, :6], atol=0.05)
+            on_slope = np.c_[example.ground.raised(example.boxes[:, :3]), example.boxes[:, 3:6]]
+            np.testing.assert_allclose(on_slope, labels.boxes[:, :6], atol=0.05)
         with open_bag(drive) as bag:
             assert_same(read_bag_labels(bag, None, Settings(), Layout.classes, []).by_stamp_ns, truth)
 
