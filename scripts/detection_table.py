@@ -107,7 +107,7 @@ def run_condition(
     pipeline.restart()
     for index, frame in enumerate(frames[:EPISODE]):
         stamp_ns = frames[0].stamp_ns - (EPISODE - index) * FRAME_PERIOD_NS
-        pipeline.process(replace(frame, stamp_ns=stamp_ns))
+        pipeline.process(replace(frame, stamp_ns=stamp_ns, pose=None))  # with no pose, its scan is not kept
 
     classes = pipeline.config.classes
     matched_frames = []

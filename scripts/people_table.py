@@ -55,7 +55,10 @@ def people_cells(pipeline: Pipeline, frames: LabelledFrames) -> list[str]:
 
 
 def with_held_out_objects(pipeline: Pipeline, frames: LabelledFrames, objects: Path) -> LabelledFrames:
-    """Return the frames' scans alone, with the objects that training held out pasted in, and only those labelled."""
+    """Return the frames' scans alone, with the objects that training held out pasted in, and only those labelled.
+
+    The network has never seen them, but its class layers were calibrated on them.
+    """
     layout = Layout(classes=pipeline.config.classes)
     cutouts = read_objects([objects], layout, Settings())
     library = SyntheticObjects(layout, cutouts[-int(len(cutouts) * HELD_OUT_SHARE) :])

@@ -190,7 +190,7 @@ def _command_line(recipe: "Recipe", preset: str | None, classes: list[str]) -> s
         "steps": recipe.steps,
         "symptom-steps": recipe.symptom_steps,
         "weighting-steps": recipe.weighting_steps,
-        "batch": recipe.crops,
+        "batch": recipe.total_crops,
         "simulated-frames": recipe.simulated_frames,
         "patch-dimensions": recipe.patch_dimensions,
         "bins": recipe.bins,

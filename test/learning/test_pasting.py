@@ -20,6 +20,7 @@ from hyperdum_ros.learning.training.synthetic_objects import SyntheticObjects
 from hyperdum_ros.learning.training.targets import BACKGROUND, CAMERA_CLASS
 from hyperdum_ros.settings import Settings
 from hyperdum_ros.tasks.detection.boxes import containing_box
+from hyperdum_ros.tasks.detection.history import MIN_HEIGHT_M
 from hyperdum_ros.tasks.detection.layout import Layout
 
 LAYOUT = Layout()
@@ -95,6 +96,14 @@ def test_a_pasted_cutout_shows_the_lidar_the_side_that_was_seen():
             assert np.cos(box[6] - np.arctan2(y, x)) == pytest.approx(1)
             vans += np.any(containing_box(changed.points, box[None], 0.1) == 0)
     assert vans > 6
+
+
+def test_pasted_objects_leave_no_lower_points_in_the_history_than_real_ones():
+    example = replace(next(simulated_examples(1, LAYOUT)), history=np.ones((1, 3), np.float32))
+    library = SyntheticObjects(LAYOUT, [make_cutout(rear_of_van(), VAN_SIZE, 0, 0, "car")])
+    changed, _ = library.add_to(example, np.array([18.0, 0]), 10, np.random.default_rng(0))
+    assert len(changed.history) > 20
+    assert changed.history[:, 2].min() >= MIN_HEIGHT_M
 
 
 def test_a_sparse_cutout_is_not_drawn_close_by():

@@ -250,6 +250,9 @@ class TestTheLargePreset:
         assert layers.densities.histograms.shape == (4, 7)
         assert layers.smoothings.tolist() == [0.02, 0.02]
 
+    def test_a_model_that_saw_no_odometry_reads_no_earlier_scans(self, trained):
+        assert trained.card.config.layout.history_s == 0
+
     def test_the_gates_gains_are_trained(self, trained):
         assert weights_of(trained)["lidar_gate.gains"].any()
 

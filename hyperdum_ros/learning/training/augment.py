@@ -77,18 +77,17 @@ def _add_second_lidar(points: NDArray, rng: Generator) -> NDArray:
     return np.concatenate([points, second])
 
 
-def vary_history(history: NDArray, kept_share: float, rng: Generator) -> tuple[NDArray, bool]:
-    """Return the (N, 3) earlier scans, and whether the odometry has placed them well.
+def vary_history(history: NDArray, kept_share: float, rng: Generator) -> NDArray:
+    """Return the (N, 3) earlier scans, as imperfect odometry would have placed them.
 
     They are thinned, as those of a lidar with `kept_share` of the returns would be, which still fill most voxels.
     """
     history = drop_points(history, (0.4 * kept_share**0.5, 1.4 * kept_share**0.5), rng)
-    is_aligned = rng.random() > BAD_ODOMETRY_SHARE
-    error = 1 if is_aligned else 25
+    error = 25 if rng.random() < BAD_ODOMETRY_SHARE else 1
     matrix = np.eye(4)
     matrix[:3, :3] = turn(rng.normal(0, 0.002 * error))
     matrix[:2, 3] = rng.normal(0, 0.05 * error, 2)
-    return move_points(history, matrix), is_aligned
+    return move_points(history, matrix)
 
 
 def add_roof(points: NDArray, centre: NDArray, rng: Generator) -> NDArray:

@@ -116,7 +116,7 @@ def calibrate(network: GatedDetector, run: TrainingRun, parent: Scorer | None) -
     prior_widening = parent.widening if parent else None
     objectness = fit_logistic(boxes.evidence, boxes.is_matched, prior_objectness, PRIOR_STRENGTH)
     widening = fit_widening(boxes.evidence, boxes.squared_error, PRIOR_STRENGTH, prior_widening)
-    scorer = Scorer(best_layer, layers, objectness, widening, class_lengths_m=_class_lengths_m(run))
+    scorer = Scorer(best_layer, layers, objectness, widening, class_lengths_m=_class_lengths_m(run, parent))
 
     # Where classes are kept, their unlabelled objects would count as false tracks, so the parent's calibration stays.
     sequences = [] if kept else sequence_trials(held_out, MAX_FRAMES)
@@ -125,15 +125,19 @@ def calibrate(network: GatedDetector, run: TrainingRun, parent: Scorer | None) -
     return replace(scorer, track_scores=fit_track_scores(detected, recipe.layout, prior_track_scores))
 
 
-def _class_lengths_m(run: TrainingRun) -> NDArray:
+def _class_lengths_m(run: TrainingRun, parent: Scorer | None) -> NDArray:
     """Return the (K, 2) least and greatest length that a box of each class may have. A rare class may have any."""
+    real = [example for example in run.training if not example.is_simulated]
     limits_m = []
     for index, name in enumerate(run.recipe.layout.classes):
-        sizes_m = [size for example in run.training for size in example.boxes[example.classes == index, 3:6]]
+        sizes_m = [size for example in real for size in example.boxes[example.classes == index, 3:6]]
         sizes_m += [cutout.size for cutout in run.objects if cutout.label == name]
         lengths_m = [max(size[:2]) for size in sizes_m]
         has_enough = len(lengths_m) >= MIN_LABELS
         limits_m.append(np.quantile(lengths_m, [0.01, 0.99]) * LENGTH_MARGINS if has_enough else [0, MAX_SIDE_M])
+    if parent and parent.class_lengths_m is not None:
+        for index, parent_index in run.kept_classes.items():
+            limits_m[index] = parent.class_lengths_m[parent_index]
     return np.array(limits_m, float)
 
 

@@ -46,7 +46,7 @@ MISALIGNED_SHARE = 0.4
 # Shares of the crops that may have faults.
 LIDAR_FAULT_SHARE = 0.35
 RADAR_FAULT_SHARE = 0.2
-SUDDEN_FAULT_SHARE = 0.25  # of a lidar's faults, which are so new that nominal scans are still in the history
+SUDDEN_FAULT_SHARE = 0.1  # of a lidar's faults, which are so new that nominal scans are still in the history
 
 SHORT_DRIVE_FRAMES = 60  # the frames of a shorter drive are drawn no more often than those of one this long
 BOX_OVERHANG_M = 3  # a box with its centre this far outside a crop may still reach into it
@@ -155,7 +155,7 @@ class Crops:
             )
 
         points = augment.vary_lidar(example.points, rng)
-        history, is_history_aligned = augment.vary_history(example.history, len(points) / len(example.points), rng)
+        history = augment.vary_history(example.history, len(points) / len(example.points), rng)
         has_history = rng.random() < HISTORY_SHARE
         fault = None
         if gated and allow_faults and rng.random() < LIDAR_FAULT_SHARE:
@@ -181,8 +181,9 @@ class Crops:
             RADAR.feature_input: window.cut_out(radar.targets),
             HISTORY: window.cut_out(history) if has_history and len(points) else NO_POINTS,
         }
-        evidence = [cloud for name, cloud in clouds.items() if name != HISTORY or is_history_aligned]
-        maps |= self._targets(example, window, np.concatenate(evidence), camera, cells)
+        # Earlier scans are no evidence: a box must never rest on them alone.
+        returns = np.concatenate([clouds[LIDAR.feature_input], clouds[RADAR.feature_input]])
+        maps |= self._targets(example, window, returns, camera, cells)
         maps |= {name: self._raster(cloud, window, name != LIDAR.feature_input) for name, cloud in clouds.items()}
         return Crop(maps, centres, camera, points, example.ground, example.source, fault)
 

@@ -101,8 +101,8 @@ def make_example(
     frame = ground.flatten(frame)
     earlier_points = NO_POINTS
     if history:
-        earlier_points = history.points(frame)
-        history.remember(frame, nominal=frame.scans)
+        earlier_points = history.advance(frame)
+        history.remember(nominal=frame.scans)
     if frame.ground_from_frame is not None:
         labels = labels.moved(frame.ground_from_frame)
     is_valid = np.isfinite(labels.boxes).all(1) & (labels.boxes[:, 3:6] > 0).all(1)

@@ -34,6 +34,11 @@ def size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
+def launched_size() -> int:
+    """Return the number of processes that `torchrun` has started, also before they have joined."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if distributed.is_torchelastic_launched() else 1
+
+
 def is_leader() -> bool:
     """Tell whether this is rank 0, which alone writes files and shows progress."""
     return rank() == 0

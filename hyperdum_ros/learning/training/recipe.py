@@ -10,6 +10,7 @@ from hyperdum_ros.errors import InputError
 from hyperdum_ros.frame import UNKNOWN
 from hyperdum_ros.hdc.spec import GateSpec
 from hyperdum_ros.learning.own_network import load_detector
+from hyperdum_ros.learning.training import process_group
 from hyperdum_ros.learning.training.examples import SIMULATED
 from hyperdum_ros.probability.layers import BINS
 from hyperdum_ros.runtime.card import Step
@@ -125,6 +126,11 @@ class Recipe:
     mask_classes: tuple[tuple[int, str], ...] = ()  # each a value in those masks, and its class
     unlabelled: tuple[Path, ...] = ()  # drives of nominal sensors, for the gates
     workers: int | None = None  # that draw the batches; if not given, none on the CPU and all other cores beside a GPU
+
+    @property
+    def total_crops(self) -> int:
+        """The crops in one step of all processes together. A run may resume with other processes, if this stays."""
+        return self.crops * process_group.launched_size()
 
     def context_of(self, source: str) -> str:
         """Return a drive's context: that of the first pattern to match, or its dataset's own, or the default."""

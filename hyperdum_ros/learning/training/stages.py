@@ -121,7 +121,7 @@ def checkpoint_paths(
     extra_data = [path.name for path in (*recipe.objects, *recipe.masks)], recipe.mask_classes
     parent_digest = parent.digest() if parent else None
     detector_folder = folder_after(
-        (recipe.layout, recipe.widths, recipe.steps, recipe.crops, recipe.imagenet, parent_digest, extra_data)
+        (recipe.layout, recipe.widths, recipe.steps, recipe.total_crops, recipe.imagenet, parent_digest, extra_data)
     )
     gate_folder = folder_after((recipe.symptom_steps, [path.name for path in recipe.unlabelled]))
     weighting_folder = folder_after((recipe.weighting_steps, recipe.contexts, recipe.patch_dimensions))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from hyperdum_ros.class_names import OTHER, are_road_users, class_of, is_person
+from hyperdum_ros.class_names import OTHER, are_road_users, class_of, is_person, usual_name
 from hyperdum_ros.learning.training import augment, sphere_models
 from hyperdum_ros.learning.training.cutouts import CutoutBank, shrunk
 from hyperdum_ros.learning.training.examples import Example
@@ -16,6 +16,7 @@ from hyperdum_ros.learning.training.sphere_models import UNCLASSED, SphereModel
 from hyperdum_ros.learning.training.sphere_raycast import beam_pattern, scan_spheres
 from hyperdum_ros.rotations import turn
 from hyperdum_ros.tasks.detection.boxes import LENGTH, WIDTH, XY, YAW, footprint_overlaps
+from hyperdum_ros.tasks.detection.history import thinned
 from hyperdum_ros.tasks.detection.layout import Layout
 
 SHARE_BY_MAKER: dict[Callable[[Generator], SphereModel], float] = {
@@ -37,10 +38,9 @@ CLOSE_SHARE = 0.2  # of people and furniture, if the crop holds the lidar
 SHADOW_REACH = 1.6  # times the reach, which takes in the corners of a turned crop
 LIDAR_NOISE_M = 0.02
 MIN_VISIBLE_SHARE = 0.6  # of an object's beams, for the camera to see it too
-EARLIER_RETURNS_PER_M2 = 15  # of an object's sides, at most, since a history keeps one point of each voxel
+MAX_EARLIER_RETURNS = 200  # in one scan, which fill about all of an object's voxels
 MOVING_SHARE = 0.35
-WALKING_MPS = (0.5, 2)
-DRIVING_MPS = (1, 14)
+SPEEDS_MPS = {"pedestrian": (0.5, 2), "cyclist": (1, 9), "car": (1, 14), "truck": (1, 14)}  # others stand still
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class _Scene:
         self._points = np.concatenate([self._points, returns], dtype=np.float32)
         self._is_unoccluded = np.concatenate([self._is_unoccluded, np.ones(len(returns), bool)])
         if len(self._original.history):
-            self._history.append(_earlier_returns(hits, model.label, size, yaw, rng))
+            self._history.append(_earlier_returns(hits, model.label, yaw, rng))
 
         box_index = len(self._boxes) if model.label else None
         self.placed.append(PlacedObject(model, spheres, box, box_index, is_return.mean() > MIN_VISIBLE_SHARE))
@@ -225,14 +225,13 @@ class _Scene:
         return math.atan2(position[1] - self._origin[1], position[0] - self._origin[0])
 
 
-def _earlier_returns(hits: NDArray, label: str | None, size: NDArray, yaw: float, rng: Generator) -> NDArray:
-    """Return what three earlier scans might have held of an object, which stands still or leaves a trail."""
-    speed_mps = 0.0
-    if label not in (None, UNCLASSED) and rng.random() < MOVING_SHARE:
-        speed_mps = rng.uniform(*(WALKING_MPS if label == "pedestrian" else DRIVING_MPS))
-    length, width, height = size
-    count = min(2 * len(hits), EARLIER_RETURNS_PER_M2 * (length + width) * height) * rng.uniform(0, 1.2)
-    chosen = hits[rng.integers(len(hits), size=int(count))]
-    ages_s = rng.uniform(0.1, 0.3) + 0.33 * rng.integers(3, size=(len(chosen), 1))
-    trail_m = ages_s * speed_mps * np.array([math.cos(yaw), math.sin(yaw), 0])
-    return chosen - trail_m + rng.normal(0, [0.05, 0.05, 0.12], chosen.shape)
+def _earlier_returns(hits: NDArray, label: str | None, yaw: float, rng: Generator) -> NDArray:
+    """Return what a history might hold of an object, which stands still or leaves a trail."""
+    speeds_mps = SPEEDS_MPS.get(usual_name(label or UNCLASSED))
+    speed_mps = rng.uniform(*speeds_mps) if speeds_mps and rng.random() < MOVING_SHARE else 0
+    velocity_mps = speed_mps * np.array([math.cos(yaw), math.sin(yaw), 0])
+    scans = []
+    for age_s in rng.uniform(0.1, 0.3) + 0.3 * np.arange(rng.integers(1, 4)):
+        chosen = hits[rng.integers(len(hits), size=min(int(len(hits) * rng.uniform(0, 1.3)), MAX_EARLIER_RETURNS))]
+        scans.append(thinned(chosen - age_s * velocity_mps + rng.normal(0, [0.05, 0.05, 0.12], chosen.shape)))
+    return np.concatenate(scans)

@@ -77,7 +77,7 @@ def _prepare_run(recipe: Recipe, parent: DetectorModel | None, out: Path) -> Tra
         log.warning("Some labels started as a model's boxes, and its licence may bind the new one: %s.", licences)
     kept = kept_classes(training, recipe.layout, parent) if parent else {}
     _warn_of_rare_classes(training, recipe.layout, kept)
-    recipe = _fit_radar_width(recipe, training, parent)
+    recipe = _fit_history(_fit_radar_width(recipe, training, parent), training)
     return TrainingRun(
         recipe=recipe,
         training=training,
@@ -112,6 +112,16 @@ def _fit_radar_width(recipe: Recipe, training: Sequence[Example], parent: Detect
         if parent and parent.card.config.widths.radar:
             log.warning("No bag has a radar, so the new model will not use one.")
     return replace(recipe, widths=replace(recipe.widths, radar=width))
+
+
+def _fit_history(recipe: Recipe, training: Sequence[Example]) -> Recipe:
+    """Return the recipe with no earlier scans if no frame has any, since the weights for them would stay random."""
+    if not recipe.layout.history_s or any(len(example.history) for example in training):
+        return recipe
+    if recipe.parent:
+        log.warning("No bag has odometry and labels within a second, so the use of earlier scans is not fine-tuned.")
+        return recipe
+    return replace(recipe, layout=replace(recipe.layout, history_s=0.0))
 
 
 def _write_model(out: Path, recipe: Recipe, trained: TrainedNetwork, scorer: Scorer, about: dict[str, Any]) -> None:

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+MAX_DEFAULT_WORKERS = 16  # more would only fill the shared memory
+
 
 def default_count(device: torch.device) -> int:
     """Return the number of workers that suits a device. On the CPU, the network needs the cores itself."""
     if device.type == "cpu":
         return 0
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(len(os.sched_getaffinity(0)) // processes - 1, 1)
+    return min(max(len(os.sched_getaffinity(0)) // processes - 1, 1), MAX_DEFAULT_WORKERS)
 
 
 class _Drawn[Batch](Dataset[Batch]):

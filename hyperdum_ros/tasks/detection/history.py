@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperdum_ros.frame import NO_POINTS, Frame, move_points
+from hyperdum_ros.scene.ego_motion import EgoMotion
 from hyperdum_ros.scene.ground import packed
 
 MIN_SPACING_S = 0.25  # scans that are closer in time show little that is new
@@ -20,26 +21,38 @@ MAX_POINTS = 6500  # of one scan, so that a second's fit in a GPU engine's small
 
 class _KeptScan(NamedTuple):
     stamp_ns: int
-    frame_id: str
+    topics: frozenset[str]  # of the lidars that gave it
     pose: NDArray  # 4 x 4, of its ground frame in the odometry frame
     points: NDArray  # (N, 3) flattened
 
 
 class ScanHistory:
-    """Keeps a few of a drive's flattened scans for `span_s`. Without odometry it cannot align any."""
+    """Keeps a few of a drive's flattened scans for `span_s`. Without odometry it cannot align any.
+
+    No gate weights these scans. So they are forgotten as soon as one of their lidars is missing or no longer nominal,
+    and what a sensor saw never stands in for what it cannot see.
+    """
 
     def __init__(self, span_s: float) -> None:
         self._span_ns = span_s * 1e9
         self._scans: deque[_KeptScan] = deque()  # the oldest first
+        self._motion = EgoMotion()
+        self._frame: Frame | None = None  # the latest
+        if span_s:
+            thinned(NO_POINTS)  # so that no frame waits for the kernel to load
 
-    def points(self, frame: Frame) -> NDArray:
-        """Return the earlier scans as (N, 3) points in a frame's ground frame.
+    def advance(self, frame: Frame) -> NDArray:
+        """Take the drive's next flattened frame, and return the earlier scans as (N, 3) points in its ground frame."""
+        self._frame = frame
+        is_continuous = self._motion.is_later(frame)
+        if self._motion.step(frame) is None or not is_continuous:
+            self._scans.clear()
+        self._forget_unless([topic for topic, scan in frame.scans.items() if scan is not None])
+        while self._scans and frame.stamp_ns - self._scans[0].stamp_ns > self._span_ns:
+            self._scans.popleft()
 
-        A frame with no scan gets none, so that a blind lidar never seems to see.
-        """
         pose = frame.ground_pose
-        self._forget_for(frame)
-        if pose is None or not frame.has_scan or not self._scans:
+        if pose is None or not self._scans:
             return NO_POINTS
         ground_from_odometry = np.linalg.inv(pose)
         clouds = []
@@ -49,27 +62,28 @@ class ScanHistory:
             clouds.append(move_points(scan.points, now_from_then))
         return np.concatenate(clouds)
 
-    def remember(self, frame: Frame, nominal: Collection[str]) -> None:
-        """Keep the scans of a flattened frame's `nominal` lidars. No gate weights them later, so no others are kept."""
-        pose = frame.ground_pose
-        self._forget_for(frame)
+    def remember(self, nominal: Collection[str]) -> None:
+        """Keep the latest frame's scans of the `nominal` lidars, if it is time for another."""
+        self._forget_unless(nominal)
+        frame = self._frame
+        if frame is None or frame.ground_pose is None or not self._span_ns:
+            return
         is_too_soon = self._scans and frame.stamp_ns - self._scans[-1].stamp_ns < MIN_SPACING_S * 1e9
-        if pose is None or is_too_soon or not self._span_ns:
-            return
-        scans = [scan for topic, scan in frame.scans.items() if scan is not None and topic in nominal]
-        if not scans:
-            return
-        points = _one_of_each_voxel(packed(scans[0] if len(scans) == 1 else np.concatenate(scans)))
-        if len(points) > MAX_POINTS:
-            points = points[np.linspace(0, len(points) - 1, MAX_POINTS).astype(int)]
-        self._scans.append(_KeptScan(frame.stamp_ns, frame.frame_id, pose, points))
+        scans = {topic: scan for topic, scan in frame.scans.items() if scan is not None and topic in nominal}
+        if scans and not is_too_soon:
+            points = thinned(np.concatenate(list(scans.values())))
+            self._scans.append(_KeptScan(frame.stamp_ns, frozenset(scans), frame.ground_pose, points))
 
-    def _forget_for(self, frame: Frame) -> None:
-        """Drop the scans that are too old, and all of them if the clock has jumped back or the frame has changed."""
-        if self._scans and (self._scans[-1].stamp_ns >= frame.stamp_ns or self._scans[-1].frame_id != frame.frame_id):
-            self._scans.clear()
-        while self._scans and frame.stamp_ns - self._scans[0].stamp_ns > self._span_ns:
-            self._scans.popleft()
+    def _forget_unless(self, trusted: Collection[str]) -> None:
+        self._scans = deque(scan for scan in self._scans if scan.topics.issubset(trusted))
+
+
+def thinned(points: NDArray) -> NDArray:
+    """Return what a history keeps of (N, 3) flattened points."""
+    kept = _one_of_each_voxel(packed(points))
+    if len(kept) <= MAX_POINTS:
+        return kept
+    return kept[np.linspace(0, len(kept) - 1, MAX_POINTS).astype(int)]
 
 
 @numba.njit(cache=True, nogil=True)

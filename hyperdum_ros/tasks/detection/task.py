@@ -58,8 +58,7 @@ class DetectionTask(Task["DetectorConfig"]):
         self.layout = self.config.layout
         self.scorer = Scorer.from_calibration(model.calibration, layer)
         self.coverage = Coverage(model.usual_returns)
-        self._history = ScanHistory(self.layout.history_s)
-        self._latest_frame: Frame | None = None
+        self._history = ScanHistory(self.layout.history_s if settings.detect else 0)
         self._radar_returns: dict[str, NDArray] = {}  # each radar's latest targets, counted by sector
 
     def inputs(self, frame: Frame) -> dict[str, Raster | CylindricalImages | NDArray]:
@@ -74,8 +73,7 @@ class DetectionTask(Task["DetectorConfig"]):
             "table": self._table(frame, views),
         }
         if self.layout.history_s:
-            inputs[HISTORY] = Raster(self._history.points(frame), self.layout.coarse)
-            self._latest_frame = frame
+            inputs[HISTORY] = Raster(self._history.advance(frame), self.layout.coarse)
         if frame.radars:
             inputs[RADAR.feature_input] = Raster(frame.merged(RADAR.name), self.layout.coarse)
             inputs[RADAR.fault_input] = self._radar_range_images(measured)
@@ -98,8 +96,7 @@ class DetectionTask(Task["DetectorConfig"]):
 
     def remember(self, nominal: Collection[str]) -> None:
         self.coverage.learn(nominal)
-        if self._latest_frame:
-            self._history.remember(self._latest_frame, nominal)
+        self._history.remember(nominal)
 
     def decode(self, frame: Frame, outputs: Mapping[str, NDArray], result: Result) -> Result:
         classes = self.layout.classes

@@ -21,43 +21,50 @@ def frame_at(time_s):
     return Frame(round(time_s * 1e9), "base_link", {LIDAR: scan}, {}, pose=pose)
 
 
+def drive(history, steps, nominal=(LIDAR,)):
+    for step in steps:
+        history.advance(frame_at(step / 10))
+        history.remember(nominal)
+
+
 @pytest.fixture
 def history():
     """A history that has seen two seconds at 10 Hz."""
     history = ScanHistory(1.1)
-    for step in range(20):
-        history.remember(frame_at(step / 10), nominal=[LIDAR])
+    drive(history, range(20))
     return history
 
 
 def test_what_stands_still_lands_on_itself_and_the_road_is_left_out(history):
     now = frame_at(2)
-    np.testing.assert_allclose(history.points(now), [now.points[0]] * 4, atol=1e-3)
+    np.testing.assert_allclose(history.advance(now), [now.points[0]] * 4, atol=1e-3)
 
 
-def test_a_faulty_lidars_scans_are_not_kept(history):
-    for step in range(20, 32):
-        history.remember(frame_at(step / 10), nominal=[])
-    assert not len(history.points(frame_at(3.2)))
+def test_a_lidars_scans_are_forgotten_once_it_is_faulty(history):
+    drive(history, [20], nominal=[])
+    assert not len(history.advance(frame_at(2.1)))
 
 
 @pytest.mark.parametrize(
     "frame",
     [
         frame_at(2).without([LIDAR]),
+        replace(frame_at(2), scans={LIDAR: None, "/other": frame_at(2).points}),
         replace(frame_at(2), pose=None),
+        replace(frame_at(2), pose=np.eye(4)),
         replace(frame_at(2), frame_id="other"),
         frame_at(0.5),
         frame_at(5),
     ],
-    ids=["blind", "no odometry", "another frame", "clock jumps back", "gap"],
+    ids=["blind", "one of two dies", "no odometry", "odometry resets", "another frame", "clock jumps back", "gap"],
 )
 def test_nothing_is_shown_that_cannot_be_trusted(history, frame):
-    assert not len(history.points(frame))
+    assert not len(history.advance(frame))
 
 
 def test_a_dense_scan_takes_bounded_memory():
     history = ScanHistory(1.1)
     scan = np.random.default_rng(0).uniform([-90, -90, 0], [90, 90, 4], (200_000, 3)).astype(np.float32)
-    history.remember(frame_at(0).having({LIDAR: scan}), nominal=[LIDAR])
-    assert len(history.points(frame_at(0.1))) == MAX_POINTS
+    history.advance(frame_at(0).having({LIDAR: scan}))
+    history.remember(nominal=[LIDAR])
+    assert len(history.advance(frame_at(0.1))) == MAX_POINTS
