@@ -12,7 +12,7 @@ from numba.core import event
 
 PACKAGE = __name__.partition(".")[0]
 FEWEST_KERNELS = 3  # fewer take too little time to speak of
-NOTICE = "Compiling the kernels for this CPU, which takes about a minute. Later starts load them from a cache."
+NOTICE = "Compiling the kernels for this CPU, which can take a minute. Later starts load them from a cache."
 
 type WarmUp = Callable[[], None]  # a module's function, which runs some kernels and so has them compiled
 
