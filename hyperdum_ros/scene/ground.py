@@ -46,7 +46,7 @@ class Ground:
 
     def flatten(self, frame: Frame) -> "FlatFrame":
         """Return the frame in which this ground was found, with heights above the road as its clouds' z."""
-        radars = {topic: _flattened(packed(targets), self.surface_m) for topic, targets in _present(frame.radars)}
+        radars = {topic: self.lowered(targets) for topic, targets in _present(frame.radars)}
         flat = frame.having(self.flat_scans | radars)
         same = {entry.name: getattr(flat, entry.name) for entry in fields(Frame)}
         return FlatFrame(**same, ground=self, measured=frame)

@@ -18,7 +18,7 @@ from hyperdum_ros.learning.training.targets import (
 )
 from hyperdum_ros.tasks.detection.boxes import gaps_m
 from hyperdum_ros.tasks.detection.layout import DEPTH_BINS, Layout
-from hyperdum_ros.tasks.detection.lift import feature_index, lift_table
+from hyperdum_ros.tasks.detection.lift import feature_index, plan_lift
 
 LAYOUT = Layout()
 CAR = LAYOUT.classes.index("car")
@@ -90,7 +90,7 @@ class TestCameraTargets:
         for x, y in np.random.default_rng(0).uniform([8, -3], [45, 3], (30, 2)):
             boxes = np.array([[x, y, 0.9, 4, 2, 1.8, 0]])
             targets = camera_targets(NO_POINTS, boxes, np.array([CAR]), view, LAYOUT).reshape(CAMERA_TARGETS, -1)
-            feature, range_index, foot_index = lift_table(boxes[None, :, :2], [view], LAYOUT).ravel() - 1
+            feature, range_index, foot_index = plan_lift(boxes[None, :, :2], [view], LAYOUT).table().ravel() - 1
             car = SimpleNamespace(
                 centre=boxes[:, :3],
                 feature=feature,

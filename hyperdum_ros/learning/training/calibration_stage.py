@@ -161,7 +161,7 @@ def whole_batch(
         "sectors": sector_map(layout.coarse.cells, SECTORS)[None],
         CAMERA.feature_input: np.stack(images),
         "table": lift.table(example.ground.height_at(lift.centres))[None],
-        HISTORY: Raster(example.history if len(example.points) else NO_POINTS, layout.coarse).on_host(),
+        HISTORY: Raster(example.history, layout.coarse).on_host(),
     }
     batch = {name: torch.tensor(array) for name, array in arrays.items()}
     return batch, {LIDAR.name: lidar_returns, RADAR.name: radar_returns}

@@ -85,6 +85,7 @@ def train_network(run: TrainingRun, device: torch.device) -> TrainedNetwork:
 
     profiles = {}
     grams = {}
+    nominal = [*run.training, *run.unlabelled]
     # Fault features need no labels, so they may learn from the held-out frames too.
     for branch in sensor_branches(detector, [*run.training, *run.held_out, *run.unlabelled], recipe.layout):
         name = branch.kind.gate
@@ -92,7 +93,6 @@ def train_network(run: TrainingRun, device: torch.device) -> TrainedNetwork:
         stage = Stage(steps, LEARNING_RATE, run.checkpoints[name], mixed_precision, worker_count)
         fault_directions = train_fault_features(branch, gates[name].spec, stage, recipe.crops)
         detector.eval()
-        nominal = [*run.training, *run.unlabelled]
         profiles[name], grams[name] = fit_gate(gates[name], branch, fault_directions, nominal, run.contexts)
 
     gate_inputs = {name: _gate_inputs(profiles[name], grams[name], device) for name in gates}

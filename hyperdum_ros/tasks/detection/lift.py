@@ -130,11 +130,6 @@ def plan_lift(centres: NDArray, views: Sequence[CylindricalView | None], layout:
     return Lift(centres.shape[:2], layout, seen, seen_centres, first_feature, across, down, down_per_m, size_bins[seen])
 
 
-def lift_table(centres: NDArray, views: Sequence[CylindricalView | None], layout: Layout) -> NDArray:
-    """Return the table of `Lift.table` for cells with (rows, columns, 2) centres, on a level road."""
-    return plan_lift(centres, views, layout).table()
-
-
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _claim_cells(
     points: NDArray,
